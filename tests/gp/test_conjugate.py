@@ -1,0 +1,57 @@
+"""Closed forms against scikit-learn's exact GP and against the ELBO itself."""
+
+import pytest
+import torch
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern
+
+from tests.support import make_model, scramble
+from vduq.gp import InducingPointGP, conjugate
+
+NOISE = torch.tensor([[0.1]], dtype=torch.float64)
+
+
+@pytest.fixture
+def problem():
+    x, new = torch.randn(30, 2, dtype=torch.float64), torch.randn(9, 2, dtype=torch.float64)
+    y = x[:, 0].sin()
+    gp = InducingPointGP(x, kernel="matern32", lengthscale=1.3, jitter=1e-10)
+    kernel = ConstantKernel(gp.covar_module.outputscale.item()) * Matern(1.3, nu=1.5)
+    exact = GaussianProcessRegressor(kernel, alpha=NOISE.item(), optimizer=None).fit(x, y)
+    return gp, x, y, new, exact
+
+
+def test_every_row_as_an_inducing_point_gives_the_exact_gp(problem):
+    gp, x, y, new, exact = problem
+    mean, std = map(torch.from_numpy, exact.predict(new, return_std=True))
+    conjugate.condition(gp, x, y[None], NOISE)
+    torch.testing.assert_close(gp.marginals(new), (mean[None], std[None] ** 2), atol=1e-6, rtol=0)
+    blocks = gp.prior_covariance(torch.cat([x, new]), 30)
+    direct = conjugate.exact_posterior(blocks[..., :30], blocks[..., 30:], gp.prior_variance(new), y[None], NOISE)
+    torch.testing.assert_close(direct, (mean[None], std[None] ** 2), atol=1e-6, rtol=0)
+
+
+def test_evidence_and_its_gradient(problem):
+    gp, x, y, _, exact = problem
+    value = conjugate.negative_log_evidence(gp.prior_covariance(x, 30), y[None], NOISE)
+    assert -30 * value.item() == pytest.approx(exact.log_marginal_likelihood_value_, abs=1e-6)
+
+    def evidence(points, targets, noise):
+        with_gap = targets.masked_fill(torch.arange(8) == 3, torch.nan)
+        return conjugate.negative_log_evidence(gp.prior_covariance(points, 8), with_gap, noise)
+
+    inputs = [tensor.clone().requires_grad_() for tensor in (x[:8], y[None, :8], NOISE)]
+    assert torch.autograd.gradcheck(evidence, inputs)
+    kept = torch.arange(8) != 3
+    without = conjugate.negative_log_evidence(gp.prior_covariance(x[:8][kept], 7), y[None, :8][:, kept], NOISE)
+    assert 8 * evidence(*inputs).item() == pytest.approx(7 * without.item())
+
+
+def test_the_closed_form_is_a_stationary_point_of_the_elbo_even_with_gaps_and_in_two_parts():
+    model, x, y = make_model("regression", outputs=2, dtype=torch.float64)
+    y[::3, 0] = y[1::4, 1] = torch.nan
+    features = scramble(model).eval().embed(x)
+    conjugate.condition(model.gp, features[:40], y[:40].T, model.likelihood.noise)
+    conjugate.condition(model.gp, features[40:], y[40:].T, model.likelihood.noise, reset=False)
+    gradients = torch.autograd.grad(model.loss(x, y), list(model.gp.q.parameters()))
+    assert max(gradient.abs().max() for gradient in gradients) < 1e-9

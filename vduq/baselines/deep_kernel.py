@@ -1,0 +1,19 @@
+"""Deep kernel learning without vDUQ's constraint (Wilson et al., 2016; Bradshaw et al., 2017)."""
+
+from typing import Any
+
+from torch import nn
+
+from vduq.model import VDUQ
+from vduq.spectral import SpectralLayer
+
+
+def deep_kernel_learning(features: nn.Module, x: Any, y: Any = None, **options: Any) -> VDUQ:
+    """Put vDUQ's Gaussian process on an unconstrained network, such as :class:`vduq.networks.MLP`.
+
+    Nothing else differs, so a comparison isolates the constraint. Arguments are as in ``VDUQ.from_data``.
+    """
+    capped = [name for name, part in features.named_modules() if isinstance(part, SpectralLayer)]
+    if capped:
+        raise ValueError(f"features must be unconstrained, but its layer {capped[0]!r} is spectrally normalised")
+    return VDUQ.from_data(features, x, y, **options)

@@ -1,0 +1,63 @@
+"""Monte Carlo dropout (Gal and Ghahramani, 2016)."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vduq import checks
+from vduq.predictions import Prediction, mixture
+from vduq.predictor import Predictor
+
+_CHANNEL_DROPOUTS = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+
+
+class MCDropout(Predictor):
+    """A network that keeps dropping units at prediction, and averages the passes.
+
+    Each pass applies one fixed mask to every row. A pass is then one sampled network, and a row's prediction is
+    repeatable and independent of its batch.
+
+    Args:
+        network: A model with dropout modules, such as a ``SoftmaxNetwork`` or a ``GaussianNetwork``.
+        passes: The number of masks.
+        seed: Fixes the masks.
+    """
+
+    def __init__(self, network: Predictor, *, passes: int = 100, seed: int = 0) -> None:
+        super().__init__(network.task, network.num_outputs, network.input_shape)
+        checks.whole_number("passes", passes, minimum=2)
+        checks.whole_number("seed", seed, minimum=0)
+        self.network: Any = network
+        self.passes, self.seed = passes, seed
+        if not self._dropouts():
+            raise ValueError("network must have a dropout module with a rate above 0")
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the network's own loss."""
+        return self.network.loss(x, y)
+
+    def predict_batch(self, x: Tensor) -> Prediction:
+        """Predict one batch without checking it."""
+        mask = partial(_mask_output, torch.Generator().manual_seed(self.seed))
+        hooks = [dropout.register_forward_hook(mask) for dropout in self._dropouts()]
+        try:
+            return mixture([self.network.predict_batch(x) for _ in range(self.passes)])
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def _dropouts(self) -> list[nn.Module]:
+        kinds = (nn.Dropout, *_CHANNEL_DROPOUTS)
+        return [part for part in self.network.modules() if isinstance(part, kinds) and part.p > 0]
+
+    def _working_elements_per_row(self) -> int:
+        return self.passes * self.num_outputs
+
+
+def _mask_output(generator: torch.Generator, dropout: Any, _: Any, output: Tensor) -> Tensor:
+    whole_channels = isinstance(dropout, _CHANNEL_DROPOUTS)
+    shape = (output.shape[1], *[1] * (output.ndim - 2)) if whole_channels else output.shape[1:]
+    kept = torch.rand(shape, generator=generator) >= dropout.p
+    return output * (kept / (1 - dropout.p)).to(output)

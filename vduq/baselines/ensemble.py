@@ -1,0 +1,67 @@
+"""Deep ensembles (Lakshminarayanan et al., 2017)."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vduq import state, training
+from vduq.files import PathLike
+from vduq.predictions import Prediction, mixture
+from vduq.predictor import Predictor
+
+
+class DeepEnsemble(Predictor):
+    """Several independently initialised networks, whose disagreement is the epistemic uncertainty.
+
+    :meth:`fit` gives each member its own batch order, as the method prescribes. ``vduq.fit`` also works, and
+    shows all members the same batches.
+
+    Args:
+        members: At least two models for the same task, such as ``SoftmaxNetwork``, ``SquaredErrorNetwork`` or
+            ``GaussianNetwork``.
+    """
+
+    def __init__(self, members: Iterable[Predictor]) -> None:
+        members = list(members)
+        if len(members) < 2:
+            raise ValueError(f"members must hold at least two models; got {len(members)}")
+        if len({(member.task, member.num_outputs) for member in members}) > 1:
+            raise ValueError("members must share their task and their number of outputs")
+        owned = [id(parameter) for member in members for parameter in member.parameters()]
+        if len(set(owned)) < len(owned):
+            raise ValueError("members must not share weights: build a new network for each")
+        super().__init__(members[0].task, members[0].num_outputs, members[0].input_shape)
+        self.members: Any = nn.ModuleList(members)
+
+    def fit(
+        self, x: Any, y: Any = None, *, seed: int | None = None, checkpoint: PathLike | None = None, **options: Any
+    ) -> list[training.History]:
+        """Train the members one after another with ``vduq.fit`` and these options. Each gets its own checkpoint."""
+        if "optimizer" in options or "scheduler" in options:
+            raise ValueError("an optimizer serves one member: call vduq.fit on each of members instead")
+        histories = []
+        for index, member in enumerate(self.members):
+            own_seed = None if seed is None else state.derive_seed(seed, index)
+            own_file = None if checkpoint is None else Path(f"{checkpoint}.{index}")
+            histories.append(training.fit(member, x, y, seed=own_seed, checkpoint=own_file, **options))
+        self.eval()
+        return histories
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the mean of the members' losses."""
+        return torch.stack([member.loss(x, y) for member in self.members]).mean()
+
+    def before_epoch(self) -> None:
+        """Pass the start of an epoch on to the members that track it."""
+        for member in self.members:
+            getattr(member, "before_epoch", lambda: None)()
+
+    def predict_batch(self, x: Tensor) -> Prediction:
+        """Predict one batch without checking it."""
+        return mixture([member.predict_batch(x) for member in self.members])
+
+    def _working_elements_per_row(self) -> int:
+        return sum(member._working_elements_per_row() for member in self.members)

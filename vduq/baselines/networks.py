@@ -1,0 +1,120 @@
+"""Ordinary networks: a linear layer on the features, and no measure of what the model does not know."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vduq import checks, state
+from vduq.predictions import ClassificationPrediction, Prediction, RegressionPrediction
+from vduq.predictor import Predictor
+from vduq.sample import describe
+
+_MIN_STD = 1e-3
+
+
+def squared_errors(mean: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Return ``(rows, targets)`` squared errors, zero where a target has a gap, and which targets are observed."""
+    y = checks.target_shape("y", y, *mean.shape).to(mean.dtype)
+    observed = ~y.isnan() if mean.shape[1] > 1 else torch.ones_like(y, dtype=torch.bool)
+    return (torch.where(observed, y, mean) - mean).square(), observed
+
+
+def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """Return the mean cross-entropy for labels of shape ``(rows,)`` or ``(rows, 1)``."""
+    return functional.cross_entropy(logits, checks.target_shape("y", y, len(logits), 1)[:, 0].long())
+
+
+class LinearHeadNetwork(Predictor):
+    """A feature extractor followed by one linear layer.
+
+    Args:
+        features: A network from inputs to ``(rows, num_features)``.
+        num_features: The size of its output.
+        num_outputs: The number of classes or targets.
+        input_shape: The shape of one input row, for clearer errors.
+    """
+
+    TASK: ClassVar[str]
+    VALUES_PER_OUTPUT: ClassVar[int] = 1
+
+    def __init__(
+        self, features: nn.Module, num_features: int, num_outputs: int, input_shape: tuple[int, ...] | None = None
+    ) -> None:
+        super().__init__(self.TASK, num_outputs, input_shape)
+        self.features = features
+        self.head = nn.Linear(num_features, self.VALUES_PER_OUTPUT * num_outputs).to(state.reference_tensor(features))
+
+    @classmethod
+    def from_data(cls, features: nn.Module, x: Any, y: Any = None, *, num_classes: int | None = None) -> Self:
+        """Build the network with the sizes that the data imply. Arguments are as in ``VDUQ.from_data``."""
+        return cls(features, *describe(features, x, y, cls.TASK, num_classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the linear layer's output."""
+        return self.head(self.features(x)).to(self.head.weight.dtype)
+
+
+class SoftmaxNetwork(LinearHeadNetwork):
+    """A classifier trained on cross-entropy. Its mutual information and latent variance are zero."""
+
+    TASK = "classification"
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the mean cross-entropy."""
+        return cross_entropy(self(x), y)
+
+    def predict_batch(self, x: Tensor) -> Prediction:
+        """Predict one batch without checking it."""
+        logits = self(x)
+        return ClassificationPrediction.from_draws(logits.softmax(1)[None], logits.new_zeros(len(logits)))
+
+
+class SquaredErrorNetwork(LinearHeadNetwork):
+    """A regressor trained on squared error. It claims no uncertainty at all: both variances are zero."""
+
+    TASK = "regression"
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the mean squared error, summed over targets."""
+        return squared_errors(self(x), y)[0].sum(1).mean()
+
+    def predict_batch(self, x: Tensor) -> Prediction:
+        """Predict one batch without checking it."""
+        mean = self(x)
+        return RegressionPrediction.from_columns(mean, torch.zeros_like(mean), torch.zeros_like(mean))
+
+
+class GaussianNetwork(LinearHeadNetwork):
+    """A regressor that predicts a mean and a standard deviation, which measures noise only.
+
+    Plain maximum likelihood explains a poor fit as noise, and then stops improving it. In training mode each
+    row's gradient is therefore weighted by its predicted variance to the power ``beta`` (Seitzer et al., 2022).
+
+    Attributes:
+        beta: 0 is plain maximum likelihood; at 1 the mean learns as it would from squared error.
+    """
+
+    TASK = "regression"
+    VALUES_PER_OUTPUT = 2
+    beta = 1.0
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the mean negative log-likelihood, summed over targets."""
+        mean, variance = self._moments(x)
+        errors, observed = squared_errors(mean, y)
+        terms = 0.5 * (errors / variance + observed * (2 * math.pi * variance).log())
+        if self.training:
+            terms = terms.detach() + (terms - terms.detach()) * variance.detach() ** self.beta
+        return terms.sum(1).mean()
+
+    def predict_batch(self, x: Tensor) -> Prediction:
+        """Predict one batch without checking it."""
+        mean, variance = self._moments(x)
+        return RegressionPrediction.from_columns(mean, torch.zeros_like(mean), variance)
+
+    def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, raw_std = self(x).chunk(2, dim=1)
+        return mean, (functional.softplus(raw_std) + _MIN_STD).square()

@@ -1,0 +1,17 @@
+"""Studies: tables that take longer than a chapter. Each run leaves one record, which the book reads."""
+
+from vduq.experiments.records import Record, read_record
+from vduq.experiments.runner import STUDIES, MissingRecordsError, load_records, run_study
+from vduq.experiments.summary import provenance, summarise, to_frame
+
+__all__ = [
+    "STUDIES",
+    "MissingRecordsError",
+    "Record",
+    "load_records",
+    "provenance",
+    "read_record",
+    "run_study",
+    "summarise",
+    "to_frame",
+]

@@ -1,0 +1,133 @@
+"""The JSON record that each run of a study leaves."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+import subprocess
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import vduq
+from vduq.files import PathLike, write_text
+
+FORMAT = "vduq-record"
+VERSION = 1
+Configuration = dict[str, Any]
+_PACKAGE = Path(vduq.__file__).parent
+
+
+@dataclass
+class Outcome:
+    """What a run measured: numbers, the small arrays that its figures need, and how many rows it used."""
+
+    metrics: dict[str, float]
+    counts: dict[str, int]
+    arrays: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Record:
+    """One run's outcome, and how it was made."""
+
+    study: str
+    study_version: int
+    scale: str
+    configuration: Configuration
+    seed: int
+    metrics: dict[str, float]
+    arrays: dict[str, Any]
+    counts: dict[str, int]
+    hardware: dict[str, Any]
+    versions: dict[str, str]
+    commit: str | None
+    seconds: float
+    cpu_seconds: float
+
+    def write(self, path: PathLike) -> None:
+        """Write the record atomically, one field to a line."""
+        content = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        lines = [f" {json.dumps(name)}: {json.dumps(value, allow_nan=False)}" for name, value in content.items()]
+        write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_record(path: PathLike) -> Record:
+    """Read a record written by this or any earlier release."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not a whole result record ({error}); delete it and rerun the study") from error
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+        raise ValueError(f"{path} is not a vduq result record")
+    if (version := content.pop("version")) > VERSION:
+        raise ValueError(f"{path} has format version {version}; upgrade vduq to read it")
+    return Record(**content)
+
+
+def record_path(results_dir: Path, study: str, study_version: int, configuration: Configuration) -> Path:
+    """Return where a run's record lives. Any change of configuration or version gives another file."""
+    key = hashlib.sha256(json.dumps([study_version, configuration], sort_keys=True).encode()).hexdigest()[:10]
+    label = f"{configuration['problem']}-{configuration['method']}-{configuration['seed']}"
+    return results_dir / study / f"{label}-{key}.json"
+
+
+def find_results_dir(results_dir: PathLike | None = None) -> Path:
+    """Return ``results_dir`` if given; otherwise the ``results`` of the enclosing checkout, or of this folder."""
+    if results_dir:
+        return Path(results_dir).expanduser()
+    for folder in (Path.cwd(), *Path.cwd().parents, _PACKAGE.parent):
+        if (folder / "vduq" / "experiments").is_dir() and (folder / "results").is_dir():
+            return folder / "results"
+    return Path("results")
+
+
+def compact(values: Any) -> Any:
+    """Return an array as nested lists with five significant digits, which is all that a figure needs."""
+    array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+    if array.dtype.kind != "f":
+        return array.tolist()
+    return np.array([float(f"{value:.5g}") for value in array.ravel()]).reshape(array.shape).tolist()
+
+
+def describe_hardware(device: str) -> dict[str, Any]:
+    """Return the processor, the accelerator if one is used, and the number of threads."""
+    accelerator = torch.cuda.get_device_name(device) if torch.device(device).type == "cuda" else None
+    return {
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "device": accelerator or device,
+    }
+
+
+def describe_versions(extra: tuple[str, ...] = ()) -> dict[str, str]:
+    """Return the versions of Python, vduq, its main dependencies and those of ``extra`` that are installed."""
+    versions = {"python": platform.python_version(), "vduq": vduq.__version__}
+    for name in ("torch", "gpytorch", "numpy", "scikit-learn", *extra):
+        versions |= {name: found.version for found in metadata.distributions(name=name)}
+    return versions
+
+
+def describe_commit() -> str | None:
+    """Return the package's commit, marked if its code has changed since; ``None`` outside a checkout."""
+    if not (_PACKAGE.parent / ".git").exists():
+        return None
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=_PACKAGE, capture_output=True, text=True).stdout.strip()
+
+    commit = git("rev-parse", "--short=12", "--verify", "HEAD")
+    return commit + ("-modified" if git("status", "--porcelain", ".") else "") if commit else None
+
+
+def _processor() -> str:
+    # On Linux, platform.processor() is empty or only the architecture.
+    listing = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    return name[1] if name else platform.processor() or platform.machine()

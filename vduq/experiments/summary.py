@@ -1,0 +1,45 @@
+"""From records to tables."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from vduq import checks
+from vduq.experiments.records import Record
+
+
+def to_frame(records: Sequence[Record]) -> pd.DataFrame:
+    """Return one row per run: its problem, method and seed, and its metrics."""
+    keys = ("problem", "method", "seed")
+    return pd.DataFrame([{key: record.configuration[key] for key in keys} | record.metrics for record in records])
+
+
+def summarise(
+    records: Sequence[Record], metrics: Mapping[str, str], *, spread: str = "std", digits: int = 3
+) -> pd.DataFrame:
+    """Return "mean ± spread" over seeds for each problem and method.
+
+    Args:
+        records: The runs.
+        metrics: The heading of each metric to show.
+        spread: ``"std"`` for the standard deviation, or ``"sem"`` for the standard error of the mean.
+        digits: Decimal places.
+    """
+    checks.one_of("spread", spread, ("std", "sem"))
+    groups = to_frame(records).groupby(["problem", "method"], sort=False)[list(metrics)]
+    means, spreads = (table.map(f"{{:.{digits}f}}".format) for table in (groups.mean(), groups.agg(spread)))
+    return (means + " ± " + spreads).where(groups.count() > 0, "").rename(columns=dict(metrics))
+
+
+def provenance(records: Sequence[Record]) -> str:
+    """Say in a sentence where a table's numbers come from."""
+    first = records[0]
+    machines = {
+        record.hardware["processor"] if record.hardware["device"] == "cpu" else record.hardware["device"]
+        for record in records
+    }
+    return (
+        f"Stored results: {len(records)} runs of the {first.study} study at {first.scale} scale, "
+        f"{len({record.seed for record in records})} seeds, "
+        f"{sum(record.cpu_seconds for record in records) / 60:.0f} CPU minutes on {' and '.join(sorted(machines))}."
+    )

@@ -1,0 +1,118 @@
+"""Scores for predictions. Arguments may be tensors on any device, or arrays; results are floats."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vduq import checks
+from vduq.predictions import ClassificationPrediction, Prediction, RegressionPrediction, gaussian_half_width
+
+
+def accuracy(prediction: ClassificationPrediction, y: Any) -> float:
+    """Return the share of rows whose most probable class is the label."""
+    probs, labels = _classification(prediction, y)
+    return (probs.argmax(1) == labels).double().mean().item()
+
+
+def rmse(prediction: RegressionPrediction, y: Any) -> float:
+    """Return the root mean squared error of the mean, over observed targets."""
+    return _regression(prediction, y)[0].square().mean().sqrt().item()
+
+
+def nll(prediction: Prediction, y: Any) -> float:
+    """Return the mean negative log-likelihood in nats.
+
+    For regression it is that of a Gaussian with the predicted mean and total variance, per observed target.
+    """
+    if isinstance(prediction, ClassificationPrediction):
+        probs, labels = _classification(prediction, y)
+        return -probs.gather(1, labels[:, None]).log().mean().item()
+    errors, variance = _regression(prediction, y)
+    if (variance <= 0).any():
+        raise ValueError("prediction has zero variance, so it has no likelihood")
+    return 0.5 * (errors.square() / variance + (2 * math.pi * variance).log()).mean().item()
+
+
+def calibration_error(prediction: ClassificationPrediction, y: Any, *, bins: int = 15) -> float:
+    """Return the expected calibration error: the mean gap between confidence and accuracy, in equal-width bins."""
+    confidence, correct, counts = reliability(prediction, y, bins=bins)
+    return ((confidence - correct).abs() * counts).sum().item() / counts.sum().item()
+
+
+def reliability(prediction: ClassificationPrediction, y: Any, *, bins: int = 15) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the mean confidence, the accuracy and the number of rows in each occupied bin of confidence."""
+    checks.whole_number("bins", bins)
+    probs, labels = _classification(prediction, y)
+    confidence, chosen = probs.max(1)
+    index = ((confidence * bins).ceil().long() - 1).clamp(0, bins - 1)
+    counts = index.bincount()
+    used = counts > 0
+    sums = index.bincount(confidence)[used], index.bincount((chosen == labels).double())[used]
+    return sums[0] / counts[used], sums[1] / counts[used], counts[used]
+
+
+def coverage(prediction: RegressionPrediction, y: Any, level: float = 0.9) -> float:
+    """Return the share of observed targets inside the central interval that should hold ``level`` of them."""
+    checks.fraction("level", level)
+    errors, variance = _regression(prediction, y)
+    return (errors.abs() <= gaussian_half_width(level) * variance.sqrt()).double().mean().item()
+
+
+def auroc(in_scores: Any, out_scores: Any) -> float:
+    """Return the chance that an out-of-distribution row scores higher than a familiar one, ties counting half."""
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(*detection_problem(in_scores, out_scores)))
+
+
+def aupr(in_scores: Any, out_scores: Any) -> float:
+    """Return the average precision, with **out-of-distribution rows as the positive class** and scoring higher.
+
+    Unlike AUROC it depends on the sizes of the two sets: chance is the share of out-of-distribution rows.
+    """
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(*detection_problem(in_scores, out_scores)))
+
+
+def detection_problem(in_scores: Any, out_scores: Any) -> tuple[Any, Any]:
+    """Return labels (1 for out of distribution) and scores as NumPy arrays."""
+    parts = []
+    for name, values in (("in_scores", in_scores), ("out_scores", out_scores)):
+        scores = _on_cpu(name, values)
+        if scores.ndim != 1 or len(scores) == 0:
+            raise ValueError(f"{name} must hold one score per row, and at least one; got shape {tuple(scores.shape)}")
+        checks.finite(name, scores)
+        parts.append(scores)
+    labels = torch.cat([torch.zeros(len(parts[0])), torch.ones(len(parts[1]))])
+    return labels.numpy(), torch.cat(parts).numpy()
+
+
+def _on_cpu(name: str, values: Any) -> Tensor:
+    return checks.as_rows(name, values).detach().cpu().double()
+
+
+def _classification(prediction: ClassificationPrediction, y: Any) -> tuple[Tensor, Tensor]:
+    if not isinstance(prediction, ClassificationPrediction):
+        raise TypeError(f"prediction must be a ClassificationPrediction; got {type(prediction).__name__}")
+    probs, labels = _on_cpu("prediction", prediction.probs), _on_cpu("y", y)
+    checks.same_length(prediction=probs, y=labels)
+    checks.finite("prediction", probs)
+    checks.labels("y", labels, probs.shape[1])
+    return probs, labels.reshape(-1).long()
+
+
+def _regression(prediction: RegressionPrediction, y: Any) -> tuple[Tensor, Tensor]:
+    """Return the error and the total variance of every observed target."""
+    if not isinstance(prediction, RegressionPrediction):
+        raise TypeError(f"prediction must be a RegressionPrediction; got {type(prediction).__name__}")
+    mean, targets = _on_cpu("prediction", prediction.mean), _on_cpu("y", y)
+    checks.same_length(prediction=mean, y=targets)
+    checks.finite("prediction", mean)
+    targets = checks.target_shape("y", targets, len(mean), mean[0].numel())
+    checks.finite("y", targets, allow_nan=targets.shape[1] > 1)
+    observed = ~targets.isnan()
+    variance = _on_cpu("prediction", prediction.variance).reshape(targets.shape)
+    return (targets - mean.reshape(targets.shape))[observed], variance[observed]

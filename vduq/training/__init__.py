@@ -1,0 +1,6 @@
+"""One training loop for every model that has a ``loss(x, y)``."""
+
+from vduq.training.history import History
+from vduq.training.loop import evaluate_loss, fit
+
+__all__ = ["History", "evaluate_loss", "fit"]

@@ -1,0 +1,86 @@
+"""The file from which an interrupted run continues.
+
+It is a ``torch.save`` dictionary of tensors and plain values, read with ``weights_only=True``. Each epoch reseeds
+the generators from the run's seed and its own number, so that seed is the whole random state.
+"""
+
+import pickle
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from vduq.files import PathLike, atomic_path
+from vduq.training.history import History
+
+FORMAT = "vduq-checkpoint"
+VERSION = 1
+
+
+@dataclass
+class Run:
+    """Everything that changes during training, and the ``settings`` that must not change when it resumes."""
+
+    model: nn.Module
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    seed: int
+    settings: dict[str, Any]
+    history: History
+    best_weights: dict[str, Tensor] | None = None
+
+    def save(self, path: PathLike) -> None:
+        """Write the checkpoint atomically."""
+        content = {
+            "format": FORMAT,
+            "version": VERSION,
+            "settings": self.settings,
+            "seed": self.seed,
+            "history": asdict(self.history),
+            "model": self.model.state_dict(),
+            "best_weights": self.best_weights,
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
+        }
+        with atomic_path(path) as partial:
+            torch.save(content, partial)
+
+    def resume(self, path: PathLike) -> None:
+        """Continue from the checkpoint, if there is one."""
+        if not Path(path).exists():
+            return
+        content = _read(path)
+        remedy = "delete it, or choose another path, to start afresh"
+        for name, saved in content["settings"].items():
+            if self.settings[name] != saved:
+                raise ValueError(
+                    f"checkpoint {path} is from a run with {name} {saved}, not {self.settings[name]}; {remedy}"
+                )
+        if _shapes(content["model"]) != _shapes(self.model.state_dict()):
+            raise ValueError(f"checkpoint {path} is from a model with other layers or sizes; {remedy}")
+        self.model.load_state_dict(content["model"])
+        self.optimizer.load_state_dict(content["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(content["scheduler"])
+        self.seed, self.best_weights = content["seed"], content["best_weights"]
+        self.history = History(**content["history"])
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, Any]:
+    return {name: getattr(tensor, "shape", None) for name, tensor in weights.items()}
+
+
+def _read(path: PathLike) -> dict[str, Any]:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, LookupError, pickle.UnpicklingError) as error:
+        raise ValueError(f"checkpoint {path} is truncated, or is not a vduq checkpoint") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f"checkpoint {path} is not a vduq checkpoint")
+    if content["version"] > VERSION:
+        raise ValueError(f"checkpoint {path} has format version {content['version']}; upgrade vduq to read it")
+    return content
