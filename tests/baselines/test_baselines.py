@@ -27,7 +27,7 @@ def test_ensemble_members_get_their_own_batch_order():
     x, y = make_data("regression")
     member = baselines.SquaredErrorNetwork.from_data(MLP(3, 8, 1), x, y)
     ensemble = baselines.DeepEnsemble([member, copy.deepcopy(member)])
-    ensemble.fit(x, y, epochs=1, batch_size=8, seed=0, progress=False)
+    ensemble.fit(x, y, epochs=1, batch_size=8, scheduler="one_cycle", seed=0, progress=False)
     assert not torch.equal(*(each.head.weight for each in ensemble.members))
 
 

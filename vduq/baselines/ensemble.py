@@ -40,7 +40,7 @@ class DeepEnsemble(Predictor):
         self, x: Any, y: Any = None, *, seed: int | None = None, checkpoint: PathLike | None = None, **options: Any
     ) -> list[training.History]:
         """Train the members one after another with ``vduq.fit`` and these options. Each gets its own checkpoint."""
-        if "optimizer" in options or "scheduler" in options:
+        if options.get("optimizer") is not None:
             raise ValueError("an optimizer serves one member: call vduq.fit on each of members instead")
         histories = []
         for index, member in enumerate(self.members):
