@@ -1,0 +1,39 @@
+"""Checking a chapter's parameters, which papermill itself does not do.
+
+Given a misspelt name, papermill warns, runs the defaults and exits with 0. Given ``-p flag false``, it passes the
+text ``"false"``, which is truthy.
+"""
+
+import ast
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from vduq.notebook.rules import Rule
+
+_INJECTED_CELL_HEADER = "# Parameters\n"
+
+
+def check_parameters(namespace: Mapping[str, Any], **rules: Rule) -> None:
+    """Check every parameter by its rule, and refuse any that papermill injected but the chapter does not have.
+
+    Args:
+        namespace: The notebook's ``globals()``.
+        rules: A rule from :mod:`vduq.notebook.rules` for each parameter.
+    """
+    for name in _injected_names(namespace):
+        if name not in rules:
+            guess = "".join(f" (did you mean {match!r}?)" for match in difflib.get_close_matches(name, rules, 1))
+            raise ValueError(f"unknown parameter {name!r}{guess}; this chapter takes {', '.join(rules)}")
+    for name, rule in rules.items():
+        rule(name, namespace[name])
+
+
+def _injected_names(namespace: Mapping[str, Any]) -> list[str]:
+    """Read them from IPython's history of executed cells, which a plain script does not have."""
+    injected = [cell for cell in namespace.get("In", ()) if cell.startswith(_INJECTED_CELL_HEADER)]
+    if not injected:
+        return []
+    assignments = [node for node in ast.parse(injected[-1]).body if isinstance(node, ast.Assign)]
+    names = [ast.unparse(target) for assignment in assignments for target in assignment.targets]
+    return [name for name in names if not name.startswith("PAPERMILL_")]

@@ -1,0 +1,26 @@
+"""The figures that the chapters share, in one colour-blind-safe style. Each function draws on the axes it is given."""
+
+from vduq.plots.classification import entropy_map, reliability_diagram, score_histograms
+from vduq.plots.regression import band, calibration_curve, error_bars, regression_band, samples
+from vduq.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, panels, plain, use_style
+
+__all__ = [
+    "BLUE",
+    "GREEN",
+    "GREY",
+    "ORANGE",
+    "PURPLE",
+    "RED",
+    "SKY",
+    "band",
+    "calibration_curve",
+    "entropy_map",
+    "error_bars",
+    "panels",
+    "plain",
+    "regression_band",
+    "reliability_diagram",
+    "samples",
+    "score_histograms",
+    "use_style",
+]

@@ -1,0 +1,59 @@
+"""Figures for predictions of classes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+
+from vduq import metrics
+from vduq.plots.style import BLUE, GREY, RED, flat, plain
+from vduq.predictions import ClassificationPrediction
+
+_POINTS_PER_CLASS = 120
+
+
+def entropy_map(
+    axes: Axes, grid: Any, prediction: ClassificationPrediction, *, data: tuple[Any, Any], title: str = ""
+) -> AxesImage:
+    """Colour the plane by entropy, yellow where the model is sure, and return the image for a colour bar.
+
+    Args:
+        axes: Where to draw.
+        grid: Points from :func:`vduq.datasets.grid`.
+        prediction: The prediction at those points.
+        data: Training inputs and labels. The first few of each class are drawn.
+        title: The panel's title.
+    """
+    points, steps = flat(grid).reshape(-1, 2), math.isqrt(len(grid))
+    (left, bottom), (right, top) = points.min(0), points.max(0)
+    limits = (0, math.log(prediction.probs.shape[1]))
+    entropy = flat(prediction.entropy).reshape(steps, steps)
+    image = axes.imshow(entropy, "viridis_r", origin="lower", extent=(left, right, bottom, top), clim=limits)
+    x, y = flat(data[0]).reshape(-1, 2), flat(data[1])
+    for label in np.unique(y):
+        marker, colour = (("o", "black"), ("^", RED))[int(label) % 2]
+        axes.scatter(*x[y == label][:_POINTS_PER_CLASS].T, s=6, marker=marker, color=colour, linewidth=0)
+    axes.set(xlabel="$x_1$", ylabel="$x_2$", title=plain(title), xlim=(left, right), ylim=(bottom, top))
+    return image
+
+
+def reliability_diagram(axes: Axes, prediction: ClassificationPrediction, y: Any, *, bins: int = 10) -> None:
+    """Draw accuracy against confidence. A marker's area shows how many rows its bin holds."""
+    confidence, accuracy, counts = (flat(values) for values in metrics.reliability(prediction, y, bins=bins))
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="calibrated")
+    axes.scatter(confidence, accuracy, s=10 + 150 * counts / counts.max(), color=BLUE, label="model")
+    axes.set(xlabel="confidence", ylabel="held-out accuracy")
+    axes.legend(loc="upper left", markerscale=0.6)
+
+
+def score_histograms(axes: Axes, scores: Mapping[str, Any], *, name: str, bins: int = 25) -> None:
+    """Draw the distribution of an uncertainty score on several sets of rows, as shares of each set."""
+    edges = np.histogram_bin_edges(np.concatenate([flat(values) for values in scores.values()]), bins)
+    for number, (label, values) in enumerate(scores.items()):
+        shares = np.histogram(flat(values), edges)[0] / len(values)
+        axes.stairs(shares, edges, label=plain(label), linewidth=1.6, linestyle=("-", "--", ":")[number % 3])
+    axes.set(xlabel=plain(name), ylabel="share of rows")
+    axes.legend()

@@ -1,0 +1,61 @@
+"""Figures for predictions of one numeric target."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from vduq import metrics
+from vduq.plots.style import BLUE, GREEN, GREY, ORANGE, flat, plain
+from vduq.predictions import RegressionPrediction
+
+
+def band(axes: Axes, x: Any, mean: Any, std: Any, *, data: tuple[Any, Any] | None = None, title: str = "") -> None:
+    """Draw a mean with two standard deviations either side, and the ``(x, y)`` training ``data``."""
+    x, mean, std = flat(x), flat(mean), flat(std)
+    axes.fill_between(x, mean - 2 * std, mean + 2 * std, color=BLUE, alpha=0.22, linewidth=0, label="± 2 sd")
+    axes.plot(x, mean, color=BLUE, linewidth=1.3, label="mean")
+    _finish(axes, x, data, title)
+
+
+def regression_band(
+    axes: Axes, x: Any, prediction: RegressionPrediction, *, data: tuple[Any, Any] | None = None, title: str = ""
+) -> None:
+    """Draw a prediction along one input, with a band that includes the noise."""
+    band(axes, x, prediction.mean, prediction.std, data=data, title=title)
+
+
+def samples(axes: Axes, x: Any, draws: Any, *, data: tuple[Any, Any] | None = None, title: str = "") -> None:
+    """Draw sampled functions, one per row of ``draws``."""
+    for number, draw in enumerate(draws):
+        axes.plot(flat(x), flat(draw), color=BLUE, alpha=0.45, linewidth=0.7, label=None if number else "samples")
+    _finish(axes, flat(x), data, title)
+
+
+def error_bars(axes: Axes, y: Any, mean: Any, lower: Any, upper: Any, *, name: str = "target") -> None:
+    """Draw each row's interval and its true value, in order of the predicted mean, marking the misses."""
+    order = flat(mean).argsort()
+    y, mean, lower, upper = (flat(values)[order] for values in (y, mean, lower, upper))
+    rank, missed = np.arange(len(y)), (y < lower) | (y > upper)
+    axes.fill_between(rank, lower, upper, color=BLUE, alpha=0.22, linewidth=0, step="mid", label="interval")
+    axes.plot(rank, mean, color=BLUE, label="mean")
+    axes.scatter(rank[~missed], y[~missed], s=10, color=GREY, label="inside")
+    axes.scatter(rank[missed], y[missed], s=28, color=ORANGE, marker="x", label="outside")
+    axes.set(xlabel="held-out rows, by predicted mean", ylabel=plain(name))
+    axes.legend(loc="upper left", ncols=2)
+
+
+def calibration_curve(axes: Axes, prediction: RegressionPrediction, y: Any) -> None:
+    """Draw the share of targets inside each central interval against the share that it should hold."""
+    levels = np.linspace(0.05, 0.95, 19)
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="calibrated")
+    axes.plot(levels, [metrics.coverage(prediction, y, level) for level in levels], ".-", color=BLUE, label="model")
+    axes.set(xlabel="promised coverage", ylabel="held-out coverage")
+    axes.legend(loc="upper left")
+
+
+def _finish(axes: Axes, x: np.ndarray, data: tuple[Any, Any] | None, title: str) -> None:
+    if data is not None:
+        size = 14 if len(data[0]) < 200 else 3
+        axes.scatter(flat(data[0]), flat(data[1]), s=size, color=GREEN, linewidth=0, zorder=3, label="data")
+    axes.set(xlabel="x", ylabel="y", xlim=(x.min(), x.max()), title=plain(title))
