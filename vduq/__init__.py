@@ -1,6 +1,8 @@
 """Neural networks that know what they don't know, from one forward pass."""
 
+import importlib
 import warnings
+from typing import TYPE_CHECKING, Any
 
 import torch  # noqa: F401  (first, so that the warning filters it installs outlive the block below)
 
@@ -13,5 +15,45 @@ from vduq.model import VDUQ
 from vduq.predictions import ClassificationPrediction, RegressionPrediction
 from vduq.training import History, fit
 
+if TYPE_CHECKING:
+    from vduq.causal import TreatmentEffectEstimator
+    from vduq.deploy import export
+    from vduq.estimators import VDUQClassifier, VDUQRegressor
+    from vduq.storage import load, save
+
 __version__ = "0.1.0"
-__all__ = ["VDUQ", "ClassificationPrediction", "History", "RegressionPrediction", "fit"]
+__all__ = [
+    "VDUQ",
+    "ClassificationPrediction",
+    "History",
+    "RegressionPrediction",
+    "TreatmentEffectEstimator",
+    "VDUQClassifier",
+    "VDUQRegressor",
+    "export",
+    "fit",
+    "load",
+    "save",
+]
+# These bring in scikit-learn, pandas or matplotlib, so they are imported on first use.
+_LAZY_NAMES = {
+    "TreatmentEffectEstimator": "causal",
+    "VDUQClassifier": "estimators",
+    "VDUQRegressor": "estimators",
+    "export": "deploy",
+    "load": "storage",
+    "save": "storage",
+}
+_LAZY_MODULES = ("baselines", "datasets", "experiments", "metrics", "networks", "plots")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"vduq.{_LAZY_NAMES[name]}"), name)
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"vduq.{name}")
+    raise AttributeError(f"module 'vduq' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_NAMES, *_LAZY_MODULES})

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from vduq import experiments
+from vduq.datasets.sources import SOURCES, data_dir, download
 from vduq.experiments import scorecard as scorecard_page
 from vduq.files import write_text
 
@@ -50,6 +51,17 @@ def run(
             report=typer.echo,
         )
     typer.echo(experiments.provenance(records))
+
+
+@app.command()
+def data(
+    names: Annotated[list[str], Argument(help=f"Any of: {', '.join(SOURCES)}.")],
+    root: Annotated[Path | None, Option(help="The data folder. By default $VDUQ_DATA, or ~/.cache/vduq.")] = None,
+) -> None:
+    """Download public data sets. Files that are already there are kept."""
+    with _errors_as_messages():
+        for name in names:
+            typer.echo(f"{name}: {len(download(name, root))} new files in {data_dir(root)}")
 
 
 @app.command()

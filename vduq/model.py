@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vduq import checks, state
 from vduq.frozen import FrozenVDUQ
-from vduq.gp import InducingPointGP, initial_inducing_points, initial_lengthscale, likelihoods
+from vduq.gp import InducingPointGP, conjugate, initial_inducing_points, initial_lengthscale, likelihoods
 from vduq.predictions import Prediction
 from vduq.predictor import Predictor
 from vduq.sample import sample_data
@@ -213,9 +213,8 @@ class VDUQ(Predictor):
         if outputs * len(x) ** 2 > MAX_JOINT_ENTRIES:
             limit = int((MAX_JOINT_ENTRIES / outputs) ** 0.5)
             raise ValueError(f"x may have at most {limit:,} rows for joint samples; got {len(x):,}")
-        with self._evaluating(), torch.no_grad():
-            batches = x.split(self._default_batch_size(x))
-            features = torch.cat([self.embed(state.to_inputs(batch, self)) for batch in batches])
+        with torch.no_grad():
+            features = self._embed_all(x)
             with self._full_precision():
                 mean, covariance = self.gp.joint(features)
                 source = mean.device if generator is None else generator.device
@@ -223,10 +222,35 @@ class VDUQ(Predictor):
                 deviations = torch.linalg.cholesky(covariance) @ noise.to(covariance)
         return (mean[:, :, None] + deviations.to(mean.dtype)).permute(2, 1, 0).squeeze(2)
 
+    def condition(self, x: Any, y: Any, *, reset: bool = True) -> None:
+        """Set :math:`q(v)` to its optimum for these rows in closed form, which needs a Gaussian likelihood.
+
+        Args:
+            x: Inputs.
+            y: Targets.
+            reset: With ``False``, add the rows to those that the posterior already holds.
+        """
+        if not isinstance(self.likelihood, GaussianLikelihood):
+            raise ValueError("only a model with a Gaussian likelihood can be conditioned in closed form")
+        x, y = self.check_inputs(x), checks.as_rows("y", y)
+        checks.same_length(x=x, y=y)
+        self.check_targets(y)
+        with torch.no_grad():
+            features = self._embed_all(x)
+            with self._full_precision():
+                factor = self.noise_factor(features)
+                noise = self.likelihood.noise * (1 if factor is None else factor)
+                conjugate.condition(self.gp, features, y.reshape(len(y), -1).T.to(features), noise, reset=reset)
+        self.num_data = len(x) + (0 if reset else self.num_data)
+
     def frozen(self) -> FrozenVDUQ:
         """Return a snapshot that gives the same predictions at the lowest latency, and ignores later training."""
         with self._full_precision():
             return FrozenVDUQ(self)
+
+    def _embed_all(self, x: Tensor) -> Tensor:
+        with self._evaluating():
+            return torch.cat([self.embed(state.to_inputs(rows, self)) for rows in x.split(self._default_batch_size(x))])
 
     def _full_precision(self) -> torch.autocast:
         return torch.autocast(self.draws.device.type, enabled=False)

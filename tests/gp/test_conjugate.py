@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from scipy.stats import norm
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
@@ -45,6 +46,23 @@ def test_evidence_and_its_gradient(problem):
     kept = torch.arange(8) != 3
     without = conjugate.negative_log_evidence(gp.prior_covariance(x[:8][kept], 7), y[None, :8][:, kept], NOISE)
     assert 8 * evidence(*inputs).item() == pytest.approx(7 * without.item())
+
+
+def test_leave_one_out_equals_refitting_without_each_row(problem):
+    gp, x, y, _, exact = problem
+    densities = []
+    for row in range(30):
+        others = torch.arange(30) != row
+        mean, std = exact.fit(x[others], y[others]).predict(x[row : row + 1], return_std=True)
+        densities.append(norm.logpdf(y[row], mean, (std**2 + NOISE.item()) ** 0.5))
+    value = conjugate.leave_one_out_loss(gp.prior_covariance(x, 30), y[None], NOISE)
+    assert value.item() == pytest.approx(-sum(densities).item() / 30)
+
+    def loss(points, targets, noise):
+        with_gap = targets.masked_fill(torch.arange(8) == 3, torch.nan)
+        return conjugate.leave_one_out_loss(gp.prior_covariance(points, 8), with_gap, noise)
+
+    assert torch.autograd.gradcheck(loss, [each.clone().requires_grad_() for each in (x[:8], y[None, :8], NOISE)])
 
 
 def test_the_closed_form_is_a_stationary_point_of_the_elbo_even_with_gaps_and_in_two_parts():

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import subprocess
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -110,7 +111,8 @@ def describe_versions(extra: tuple[str, ...] = ()) -> dict[str, str]:
     """Return the versions of Python, vduq, its main dependencies and those of ``extra`` that are installed."""
     versions = {"python": platform.python_version(), "vduq": vduq.__version__}
     for name in ("torch", "gpytorch", "numpy", "scikit-learn", *extra):
-        versions |= {name: found.version for found in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return versions
 
 

@@ -23,7 +23,7 @@ from vduq.experiments import records
 from vduq.experiments.records import Configuration, Record
 from vduq.files import PathLike
 
-STUDIES = ("toy",)
+STUDIES = ("toy", "uci")
 SCALES = ("book", "gpu", "paper")
 
 

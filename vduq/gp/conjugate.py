@@ -3,11 +3,13 @@
 import math
 
 import torch
+from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
 from vduq.gp.inducing import InducingPointGP
 
 _ROWS_PER_PASS = 4096
+_LOG_2PI = math.log(2 * math.pi)
 
 
 @torch.no_grad()
@@ -50,29 +52,37 @@ def negative_log_evidence(covariance: Tensor, residuals: Tensor, noise: Tensor) 
     """Return an exact GP's negative log marginal likelihood per row, summed over outputs.
 
     This is the negative ELBO at its best :math:`q` when every row is an inducing point. Its first derivatives
-    come from their closed form, which is three times as fast as differentiating the factorisation.
+    come from their closed form, which is faster than differentiating the factorisation.
 
     Args:
         covariance: The prior covariance between rows, ``(outputs, rows, rows)``.
         residuals: Targets less the prior mean. NaN marks a gap.
         noise: Noise variances.
     """
-    observed = ~residuals.isnan()
-    residuals = residuals.masked_fill(~observed, 0)
-    noise = torch.where(observed, noise, 1.0)
-    if not observed.all():
-        covariance = covariance * (observed.unsqueeze(1) & observed.unsqueeze(2))
+    covariance, residuals, observed = _observed_system(covariance, residuals, noise)
     with torch.no_grad():
-        noisy = covariance.clone()
-        noisy.diagonal(dim1=1, dim2=2).add_(noise)
-        root = torch.linalg.cholesky(noisy)
-        solved = torch.cholesky_solve(residuals.unsqueeze(2), root)
-        value = 0.5 * (solved.squeeze(2) * residuals).sum() + root.diagonal(dim1=1, dim2=2).log().sum()
-        value += 0.5 * math.log(2 * math.pi) * observed.sum().to(value)
+        root = _cholesky(covariance)
+        solved = torch.cholesky_solve(residuals, root)
+        terms = 0.5 * ((solved * residuals).squeeze(2) + _LOG_2PI) + root.diagonal(dim1=1, dim2=2).log()
         slope = torch.cholesky_inverse(root).mT.baddbmm_(solved, solved.mT, beta=0.5, alpha=-0.5)
-    tangent = torch.dot(slope.reshape(-1), covariance.reshape(-1)) + (slope.diagonal(dim1=1, dim2=2) * noise).sum()
-    tangent = tangent + (solved.squeeze(2) * residuals).sum()
-    return (value + (tangent - tangent.detach())) / residuals.shape[1]
+    return _with_slopes(terms[observed].sum(), (covariance, slope), (residuals, solved)) / observed.shape[1]
+
+
+def leave_one_out_loss(covariance: Tensor, residuals: Tensor, noise: Tensor) -> Tensor:
+    """Return the mean negative log density of each row under the exact GP fitted to the others.
+
+    It costs little more than the evidence, and depends less on the kernel being right (Rasmussen and Williams,
+    2006, Section 5.4.2). Arguments are as for :func:`negative_log_evidence`.
+    """
+    covariance, residuals, observed = _observed_system(covariance, residuals, noise)
+    with torch.no_grad():
+        inverse = torch.cholesky_inverse(_cholesky(covariance))
+        precision, solved = inverse.diagonal(dim1=1, dim2=2).unsqueeze(2), inverse @ residuals
+        errors = solved / precision
+        terms = 0.5 * (errors * solved - precision.log() + _LOG_2PI).squeeze(2)
+        d_residuals = inverse @ errors
+        slope = (inverse @ (0.5 * (errors.square() + 1 / precision) * inverse)) - d_residuals @ solved.mT
+    return _with_slopes(terms[observed].sum(), (covariance, slope), (residuals, d_residuals)) / observed.shape[1]
 
 
 def exact_posterior(
@@ -87,10 +97,28 @@ def exact_posterior(
         residuals: Training targets less the prior mean, ``(..., rows)``. NaN marks a gap.
         noise: The training rows' noise variances.
     """
-    observed = ~residuals.isnan()
-    noisy = train * (observed.unsqueeze(-1) & observed.unsqueeze(-2))
-    noisy.diagonal(dim1=-2, dim2=-1).add_(noise)
-    both = torch.cat([residuals.nan_to_num().unsqueeze(-1), cross * observed.unsqueeze(-1)], -1)
-    whitened = torch.linalg.solve_triangular(torch.linalg.cholesky(noisy), both, upper=False)
+    noisy, targets, observed = _observed_system(train, residuals, torch.as_tensor(noise).to(train))
+    both = torch.cat([targets, cross * observed.unsqueeze(-1)], -1)
+    whitened = torch.linalg.solve_triangular(_cholesky(noisy), both, upper=False)
     targets, projection = whitened[..., :1], whitened[..., 1:]
     return (targets * projection).sum(-2), (prior_variance - projection.square().sum(-2)).clamp_min(0)
+
+
+def _observed_system(covariance: Tensor, residuals: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Add the noise, and make each gap an independent zero, which tells nothing about the other rows."""
+    observed = ~residuals.isnan()
+    if not observed.all():
+        covariance = covariance * (observed.unsqueeze(-1) & observed.unsqueeze(-2))
+    noisy = covariance + torch.diag_embed(torch.where(observed, noise, 1.0))
+    return noisy, residuals.masked_fill(~observed, 0).unsqueeze(-1), observed
+
+
+def _cholesky(matrix: Tensor) -> Tensor:
+    # A line search may try a kernel that is singular to rounding.
+    return psd_safe_cholesky(matrix, jitter=1e-8, max_tries=8)
+
+
+def _with_slopes(value: Tensor, *inputs_and_slopes: tuple[Tensor, Tensor]) -> Tensor:
+    """Return ``value`` as a tensor whose first derivatives with respect to the inputs are the given slopes."""
+    tangent = torch.stack([torch.dot(each.flatten(), slope.flatten()) for each, slope in inputs_and_slopes]).sum()
+    return value + (tangent - tangent.detach())

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from vduq.gp import kernels
 from vduq.gp.inducing import InducingPointGP
 
+_ROWS_PER_PASS = 512
+
 
 class FrozenGP(nn.Module):
     r"""A snapshot of an :class:`InducingPointGP` that needs one matrix product per batch.
@@ -62,14 +64,37 @@ class FrozenGP(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the posterior mean and variance at each row, both ``(outputs, rows)``."""
         features = features.clamp(-kernels.FAR, kernels.FAR)
+        coordinates = self._coordinates(features)
         if self.kernel_name is not None:
-            squared = kernels.squared_distances(self.points, features - self.centre)
-            cross = kernels.correlation(self.kernel_name, squared, self.lengthscale, self.alpha)
             prior_variance = self.prior_variance
         else:
-            cross = kernels.dense(self.kernel, self.points, features, len(self.basis))
             prior_variance = kernels.diagonal(self.kernel, features, len(self.basis))[:, None] + self.jitter
-        coordinates = torch.bmm(self.basis, cross)
         mean = torch.baddbmm(self.constant, self.mean_weights, coordinates)
-        variance = torch.baddbmm(prior_variance, self.variance_weights, coordinates.square())
+        variance = torch.baddbmm(prior_variance, self.variance_weights, coordinates * coordinates)
         return mean.squeeze(1), variance.squeeze(1).clamp_min(0)
+
+    def paired_covariance(self, a: Tensor, b: Tensor) -> Tensor:
+        """Return the posterior covariance of each row of ``a`` with the same row of ``b``, ``(outputs, rows)``."""
+        explained = self.variance_weights @ (self._coordinates(a) * self._coordinates(b))
+        return self._prior_covariance(a, b).diagonal(dim1=1, dim2=2) + explained.squeeze(1)
+
+    def variance_of_sum(self, features: Tensor, weights: Tensor) -> Tensor:
+        """Return each output's posterior variance of a weighted sum over rows, without a rows-by-rows matrix."""
+        pieces = list(zip(features.split(_ROWS_PER_PASS), weights.split(_ROWS_PER_PASS), strict=True))
+        prior = sum(share @ self._prior_covariance(rows, features) @ weights for rows, share in pieces)
+        coordinates = torch.stack([self._coordinates(rows) @ share for rows, share in pieces]).sum(0)
+        return prior + (self.variance_weights[:, 0] * coordinates.square()).sum(1)
+
+    def _coordinates(self, features: Tensor) -> Tensor:
+        if self.kernel_name is None:
+            return torch.bmm(self.basis, kernels.dense(self.kernel, self.points, features, len(self.basis)))
+        return torch.bmm(self.basis, self._correlation(self.points, features - self.centre))
+
+    def _prior_covariance(self, a: Tensor, b: Tensor) -> Tensor:
+        if self.kernel_name is None:
+            return kernels.dense(self.kernel, a, b, len(self.basis))
+        return (self.prior_variance - self.jitter) * self._correlation(a - self.centre, b - self.centre)
+
+    def _correlation(self, a: Tensor, b: Tensor) -> Tensor:
+        assert self.kernel_name is not None
+        return kernels.correlation(self.kernel_name, kernels.squared_distances(a, b), self.lengthscale, self.alpha)

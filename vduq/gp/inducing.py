@@ -74,7 +74,7 @@ class InducingPointGP(ApproximateGP):
         return MultivariateNormal(self.mean_module(features), self.covar_module(features))
 
     def __call__(self, inputs: Tensor, prior: bool = False, **options: Any) -> MultivariateNormal:
-        # GPyTorch's caches survive edits to the weights, and break deepcopy.
+        """Run GPyTorch's forward pass, then drop its caches: they survive weight edits and break ``deepcopy``."""
         try:
             return super().__call__(inputs, prior=prior, **options)
         finally:

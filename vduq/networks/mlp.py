@@ -1,11 +1,9 @@
 """Feature extractors for tables."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
 from vduq import checks
-from vduq.spectral.linear import SpectralLinear, step_weights
+from vduq.spectral.linear import SpectralLinear, bind
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
 
@@ -80,20 +78,9 @@ class ResidualMLP(_DenseNetwork):
         """Map ``(rows, in_features)`` to ``(rows, width)``."""
         self._check_width(x)
         hidden = self.first(x)
-        blocks: list[Any] = list(self.blocks)
-        if self.training and blocks and _alike(blocks):
-            for block, weight in zip(blocks, step_weights(blocks), strict=True):
-                hidden = hidden + self._activate(block(hidden, weight))
-        else:
-            for block in blocks:
-                hidden = hidden + self._activate(block(hidden))
+        for block in bind(self.blocks):
+            hidden = hidden + self._activate(block(hidden))
         return hidden
-
-
-def _alike(blocks: list[nn.Module]) -> bool:
-    """Whether all are spectral layers with the same settings, so that they can share one power iteration."""
-    spectral = [block for block in blocks if isinstance(block, SpectralLinear)]
-    return len(spectral) == len(blocks) and len({(block.bound, block.power_iterations) for block in spectral}) == 1
 
 
 class MLP(_DenseNetwork):

@@ -80,7 +80,7 @@ class PowerIterationLayer(SpectralLayer):
         self.u, self.v = power.leading_vectors(self.operator, self.transpose, self.v)
 
     def estimate(self) -> Tensor:
-        """Return :math:`u^\\top A v`."""
+        r"""Return :math:`u^\top A v`."""
         # Copies, because a second forward pass may update the buffers before this one's backward pass.
         return torch.dot(self.u.reshape(-1).clone(), self.operator(self.v.clone()).reshape(-1))
 

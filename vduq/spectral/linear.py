@@ -1,6 +1,7 @@
 """Spectral normalisation of dense layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,22 +43,34 @@ class SpectralLinear(PowerIterationLayer):
         return torch.mv(self.weight.T, vector)
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
-        """Apply the layer. ``weight`` is its entry from :func:`step_weights`, if that was called for this step."""
-        return functional.linear(x, step_weights([self])[0] if weight is None else weight, self.bias)
+        """Apply the layer. ``weight`` is for :func:`bind`, which has then advanced the iteration already."""
+        if weight is None:
+            alone = _can_share_a_step([self])
+            weight = _IterateAndCap.apply([self], self.weight)[0] if alone else self.weight_for_forward()
+        return functional.linear(x, weight, self.bias)
 
     def folded(self) -> nn.Module:
         """Return the ``nn.Linear`` that computes what this layer does in evaluation mode."""
         return self._fill(nn.Linear(self.in_features, self.out_features, device="meta"))
 
 
-def step_weights(layers: Sequence[SpectralLinear]) -> Sequence[Tensor]:
-    """Return the weights for one forward pass through layers that are alike in shape and settings.
+def bind(layers: Iterable[nn.Module]) -> list[Callable[[Tensor], Tensor]]:
+    """Return layers of one shape as functions, each to be called once in this forward pass.
 
-    In a small network the iteration's many tiny operations cost more than the layers, so they are done together.
+    In a small network the power iteration's many tiny operations cost more than the layers, so spectral layers
+    with the same settings do theirs together.
     """
+    listed: list[Any] = list(layers)
+    if all(isinstance(layer, SpectralLinear) for layer in listed) and _can_share_a_step(listed):
+        weights = _IterateAndCap.apply(listed, *(layer.weight for layer in listed))
+        return [partial(layer, weight=weight) for layer, weight in zip(listed, weights, strict=True)]
+    return listed
+
+
+def _can_share_a_step(layers: Sequence[SpectralLinear]) -> bool:
     if torch.compiler.is_compiling() or not all(layer.training for layer in layers):
-        return [layer.weight_for_forward() for layer in layers]
-    return _IterateAndCap.apply(layers, *(layer.weight for layer in layers))
+        return False
+    return len({(layer.bound, layer.power_iterations) for layer in layers}) == 1
 
 
 class _IterateAndCap(torch.autograd.Function):

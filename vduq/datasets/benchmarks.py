@@ -1,0 +1,70 @@
+"""The UCI regression benchmark and the LIBSVM classification sets."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from vduq import checks
+from vduq.datasets.sources import LIBSVM_SETS, UCI_SETS, UCI_SPLITS, damaged, locate
+from vduq.files import PathLike
+
+_LIBSVM_SHAPES = {"australian_scale": (690, 14), "a9a": (32_561, 123), "a9a.t": (16_281, 123)}
+
+
+class Split(NamedTuple):
+    """Training and test rows."""
+
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+
+
+def uci(name: str, split: int = 0, *, root: PathLike | None = None) -> Split:
+    """Return one of the twenty standard 90/10 splits of a UCI regression set, in its own units.
+
+    Args:
+        name: One of ``UCI_SETS``.
+        split: From 0 to 19.
+        root: The data folder; see :func:`data_dir`.
+    """
+    checks.one_of("name", name, UCI_SETS)
+    checks.whole_number("split", split, minimum=0, maximum=UCI_SPLITS - 1)
+    paths = [
+        locate("uci", f"uci/{name}/{file}.txt", root)
+        for file in ("data", "index_features", "index_target", f"index_train_{split}", f"index_test_{split}")
+    ]
+    table, *indices = map(_read_numbers, paths)
+    features, target, train, test = (index.astype(int).ravel() for index in indices)
+    if len(table) != len(train) + len(test):
+        raise damaged("uci", paths[0].parent, f"{len(table)} rows, but split {split} has {len(train) + len(test)}")
+    x, y = table[:, features], table[:, target[0]]
+    return Split(x[train], y[train], x[test], y[test])
+
+
+def libsvm(name: str, *, root: PathLike | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return a LIBSVM set as dense inputs and labels 0 or 1.
+
+    Args:
+        name: ``"australian_scale"``, or ``"a9a"`` and ``"a9a.t"`` for Adult's training and test rows.
+        root: The data folder; see :func:`data_dir`.
+    """
+    from sklearn.datasets import load_svmlight_file
+
+    checks.one_of("name", name, LIBSVM_SETS)
+    path, (rows, columns) = locate("libsvm", f"libsvm/{name}", root), _LIBSVM_SHAPES[name]
+    try:
+        x, y = load_svmlight_file(str(path), n_features=columns)
+    except ValueError as error:
+        raise damaged("libsvm", path, error) from error
+    if len(y) != rows:
+        raise damaged("libsvm", path, f"{len(y)} rows, not {rows}")
+    return x.toarray(), (y == y.max()).astype(np.int64)
+
+
+def _read_numbers(path: Path) -> np.ndarray:
+    try:
+        return np.loadtxt(path, ndmin=2)
+    except ValueError as error:
+        raise damaged("uci", path, error) from error

@@ -1,0 +1,112 @@
+"""What the regressor is compared with on the UCI sets. Each takes standardised rows and predicts new ones.
+
+All hold out the same share of rows for validation as the regressor does. The networks' size, learning rate and
+loss were chosen on validation rows.
+"""
+
+from typing import Any
+
+import gpytorch
+import torch
+from torch import Tensor
+
+from vduq import baselines, metrics
+from vduq.estimators.schedule import split_rows, train_in_steps
+from vduq.networks import MLP
+from vduq.predictions import RegressionPrediction
+from vduq.predictor import Predictor
+
+_VALIDATION_FRACTION = 0.15
+_REFIT_ROWS = 2000
+
+
+class _ValidatedByLikelihood(torch.nn.Module):
+    """Trains on a model's own loss, and stops on the likelihood of its whole prediction."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.model.loss(x, y) if self.training else torch.tensor(metrics.nll(self.model.predict(x), y))
+
+
+def _network(x: Tensor, y: Tensor, settings: dict[str, Any], dropout: float = 0.0) -> baselines.GaussianNetwork:
+    features = MLP(x.shape[1], settings["width"], settings["depth"], activation=settings["activation"], dropout=dropout)
+    network = baselines.GaussianNetwork.from_data(features.to(x.device), x, y)
+    network.beta = settings["beta"]
+    return network
+
+
+def _train(model: Predictor, x: Tensor, y: Tensor, rows: tuple[Tensor, Tensor], settings: dict[str, Any]) -> None:
+    train, held = ((x[part], y[part]) for part in rows)
+    groups = [{"params": list(model.parameters()), "lr": settings["lr"], "weight_decay": settings["weight_decay"]}]
+    steps = settings["steps"] * (1 if len(x) <= _REFIT_ROWS else 2)
+    options: dict[str, Any] = {"batch_size": 128, "patience": None, "steps_per_check": steps // 30}
+    train_in_steps(_ValidatedByLikelihood(model), groups, train, held, steps=steps, **options)
+
+
+def ensemble(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any:
+    """Networks that predict a mean and a standard deviation, each with its own validation rows."""
+    members = [_network(x, y, settings) for _ in range(settings["members"])]
+    for member in members:
+        _train(member, x, y, split_rows(len(x), _VALIDATION_FRACTION), settings)
+    return baselines.DeepEnsemble(members).predict(new)
+
+
+def dropout(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any:
+    """One such network under MC dropout, with the rate that does best on validation rows."""
+    rows = split_rows(len(x), _VALIDATION_FRACTION)
+    candidates = [baselines.MCDropout(_network(x, y, settings, rate), passes=10) for rate in settings["rates"]]
+    for candidate in candidates:
+        _train(candidate, x, y, rows, settings)
+        candidate.passes = 100
+    return min(candidates, key=lambda model: metrics.nll(model.predict(x[rows[1]]), y[rows[1]])).predict(new)
+
+
+def ngboost(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any:
+    """NGBoost with as many trees as validation favours. A small set is then refitted on all rows."""
+    from ngboost import NGBRegressor
+
+    inputs, targets = x.cpu().numpy(), y.cpu().numpy()
+    train, held = (rows.numpy() for rows in split_rows(len(x), _VALIDATION_FRACTION))
+    options = {"learning_rate": settings["lr"], "verbose": False, "random_state": 0}
+    model = NGBRegressor(n_estimators=settings["trees"], **options)
+    model.fit(inputs[train], targets[train], inputs[held], targets[held], early_stopping_rounds=30)
+    trees = model.best_val_loss_itr + 1
+    if len(x) <= _REFIT_ROWS:
+        model = NGBRegressor(n_estimators=trees, **options).fit(inputs, targets)
+    found = model.pred_dist(new.cpu().numpy(), max_iter=trees).params
+    mean, std = torch.from_numpy(found["loc"]), torch.from_numpy(found["scale"])
+    return RegressionPrediction(mean, torch.zeros_like(mean), std.square())
+
+
+class _ExactGP(gpytorch.models.ExactGP):
+    def __init__(self, x: Tensor, y: Tensor) -> None:
+        noise_floor = gpytorch.constraints.GreaterThan(1e-6)
+        super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood(noise_constraint=noise_floor))
+        self.mean = gpytorch.means.ConstantMean()
+        self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(2.5, ard_num_dims=x.shape[1]))
+        self.kernel.base_kernel.lengthscale = x.shape[1] ** 0.5
+
+    def forward(self, x: Tensor) -> Any:
+        return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
+
+
+def exact_gp(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any:
+    """GPyTorch's exact GP with a Matérn-5/2 kernel and a length scale per column, fitted by its evidence."""
+    model = _ExactGP(x, y).to(x)
+    evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=settings["iterations"], line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        loss = -evidence(model(x), y)
+        loss.backward()
+        return loss.detach()
+
+    with gpytorch.settings.max_cholesky_size(len(x)):
+        optimizer.step(closure)
+        with torch.no_grad():
+            latent = model.eval()(new)
+            return RegressionPrediction(latent.mean, latent.variance, model.likelihood.noise.expand(len(new)))

@@ -1,0 +1,57 @@
+"""What an estimator keeps beside its model, as JSON."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from vduq.causal import TreatmentEffectEstimator
+from vduq.estimators import VDUQClassifier, VDUQRegressor
+from vduq.estimators.preprocessing import TableEncoder
+from vduq.model import VDUQ
+
+_KINDS: dict[str, Any] = {
+    "regressor": VDUQRegressor,
+    "classifier": VDUQClassifier,
+    "treatment_effect": TreatmentEffectEstimator,
+}
+_INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
+
+
+def describe(estimator: Any) -> dict[str, Any]:
+    """Return the estimator's kind, settings, encoder and fitted attributes."""
+    kind = next((kind for kind, exact_type in _KINDS.items() if type(estimator) is exact_type), None)
+    if kind is None:
+        raise TypeError(
+            f"model must be a VDUQ (not its frozen copy) or one of vduq's estimators; got {type(estimator).__name__}"
+        )
+    check_is_fitted(estimator)
+    settings = estimator.get_params() | {"device": str(estimator.device)}
+    if isinstance(settings["random_state"], np.random.RandomState):
+        settings["random_state"] = None
+    attributes = [name for name in (*_INPUT_ATTRIBUTES, *estimator.STORED) if hasattr(estimator, name)]
+    return {
+        "kind": kind,
+        "settings": {name: _encode(value) for name, value in settings.items()},
+        "columns": estimator.encoder_.to_json(),
+        "fitted": {name: _encode(getattr(estimator, name)) for name in attributes},
+    }
+
+
+def rebuild(description: dict[str, Any], model: VDUQ, device: str) -> Any:
+    """Return the fitted estimator around ``model``."""
+    estimator = _KINDS[description["kind"]](**description["settings"] | {"device": device})
+    fitted = description["fitted"]
+    for name in (*(name for name in _INPUT_ATTRIBUTES if name in fitted), *estimator.STORED):
+        value = fitted[name]
+        setattr(estimator, name, np.array(value["values"], value["dtype"]) if isinstance(value, dict) else value)
+    estimator.encoder_ = TableEncoder.from_json(description["columns"])
+    estimator._adopt(model)
+    return estimator
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        values = [_encode(each) for each in value] if value.dtype == object else value.tolist()
+        return {"dtype": value.dtype.str, "values": value.astype(str).tolist() if value.dtype.kind == "M" else values}
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,103 @@
+"""The container. ``book/formats.md`` documents it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from gpytorch.kernels import Kernel
+from gpytorch.likelihoods import Likelihood
+from gpytorch.priors import Prior
+from torch import nn
+
+import vduq
+from vduq import checks, state
+from vduq.files import PathLike, atomic_path
+from vduq.model import VDUQ
+from vduq.storage import estimators, models
+
+VERSION = 1
+_METADATA_KEY = "vduq"
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Write a :class:`vduq.VDUQ` model or a fitted estimator to one file, atomically.
+
+    Example:
+        >>> import pathlib, tempfile, vduq
+        >>> regressor = vduq.VDUQRegressor(random_state=0).fit([[0], [1], [2]], [1.0, 3.0, 5.0])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     vduq.save(regressor, pathlib.Path(folder, "line.vduq"))
+        ...     loaded = vduq.load(pathlib.Path(folder, "line.vduq"))
+        >>> bool(loaded.predict([[1.5]]) == regressor.predict([[1.5]]))
+        True
+    """
+    estimator = None if isinstance(model, VDUQ) else estimators.describe(model)
+    description, tensors = models.describe(model if estimator is None else model.model_)
+    header = {"version": VERSION, "written_by": vduq.__version__, "model": description, "estimator": estimator}
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    content = safetensors.torch.save(copies, {_METADATA_KEY: json.dumps(header)})
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
+
+
+def load(
+    path: PathLike,
+    *,
+    features: nn.Module | None = None,
+    kernel: Kernel | None = None,
+    likelihood: Likelihood | None = None,
+    lengthscale_prior: Prior | None = None,
+    noise_model: nn.Module | None = None,
+    device: str = "cpu",
+) -> Any:
+    """Read a model or an estimator, in evaluation mode. No code from the file is ever run.
+
+    A file holds weights and not code. If the model had a part that vduq cannot build, pass a fresh one of the same
+    structure, and it receives the stored weights. An error names any part that is needed.
+
+    Args:
+        path: A file written by :func:`save`, in this or any earlier release.
+        features: Your own network, constrained as it was.
+        kernel: Your own GPyTorch kernel.
+        likelihood: Your own GPyTorch likelihood.
+        lengthscale_prior: Your own GPyTorch prior.
+        noise_model: Your own noise network.
+        device: Where to put the model.
+
+    Raises:
+        ValueError: If the file is truncated, foreign or from a newer release, or a part is missing or does not fit.
+    """
+    checks.device("device", device)
+    header, tensors = _read(Path(path))
+    parts = {
+        "features": features,
+        "kernel": kernel,
+        "likelihood": likelihood,
+        "lengthscale_prior": lengthscale_prior,
+        "noise_model": noise_model,
+    }
+    try:
+        with state.seeded(0):
+            model = models.rebuild(header["model"], tensors, parts).to(device).eval()
+        return model if header["estimator"] is None else estimators.rebuild(header["estimator"], model, device)
+    except (LookupError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: its description does not fit its contents ({error!r})") from error
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {}).get(_METADATA_KEY, "null"))
+            if not isinstance(header, dict) or not isinstance(header.get("version"), int):
+                raise ValueError(f"{path} is a safetensors file, but not a vduq one")
+            if header["version"] > VERSION:
+                raise ValueError(
+                    f"{path} has format version {header['version']}, and this release reads up to {VERSION}; "
+                    "upgrade vduq"
+                )
+            return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is truncated, or is not a vduq file ({error})") from error

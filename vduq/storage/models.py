@@ -1,0 +1,118 @@
+"""A :class:`vduq.VDUQ` as a description and named tensors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vduq.gp import InducingPointGP
+from vduq.model import VDUQ
+from vduq.spectral import SpectralLayer
+from vduq.storage import parts
+
+_NETWORKS = ("features", "noise_model")
+
+
+def describe(model: VDUQ) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return the description and the tensors."""
+    gp = model.gp
+    prior = getattr(gp.covar_module.base_kernel, "lengthscale_prior", None) if gp.kernel_name else None
+    description = {
+        "task": model.task,
+        "num_data": model.num_data,
+        "input_shape": model.input_shape,
+        "jitter": gp.jitter,
+        "kernel": {"kind": "named", "name": gp.kernel_name} if gp.kernel_name else parts.OWN,
+        "lengthscale_prior": parts.describe(prior),
+        "likelihood": parts.describe(model.likelihood),
+        **{name: parts.describe(getattr(model, name)) for name in _NETWORKS},
+        "spectral_bounds": _bounds(model.features),
+    }
+    tensors = _head_tensors(model, description)
+    for prefix, module in _stored_by_module(model, description).items():
+        tensors |= module.state_dict(prefix=f"{prefix}.")
+    return description, tensors
+
+
+def rebuild(description: dict[str, Any], tensors: dict[str, Tensor], given: dict[str, Any]) -> VDUQ:
+    """Return the model. ``given`` holds the parts that the caller passed to ``load``, or ``None``."""
+    built = {name: _part(name, description[name], part) for name, part in given.items()}
+    gp = InducingPointGP(
+        tensors["gp.inducing_points"],
+        len(tensors["gp.constant"]),
+        kernel=built["kernel"],
+        lengthscale_prior=built["lengthscale_prior"],
+        jitter=description["jitter"],
+    )
+    model = VDUQ(
+        built["features"].to(gp.inducing_points.dtype),
+        gp,
+        built["likelihood"],
+        task=description["task"],
+        num_data=description["num_data"],
+        input_shape=description["input_shape"] and tuple(description["input_shape"]),
+        noise_model=built["noise_model"],
+    )
+    if _bounds(model.features) != description["spectral_bounds"]:
+        saved = sorted(set(description["spectral_bounds"].values())) or None
+        raise ValueError(f"features must have the same layers constrained as when it was saved, with bound {saved}")
+    model.draws = tensors["draws"]
+    with torch.no_grad():
+        for name, tensor in _head_tensors(model, description).items():
+            if tensor.shape != tensors[name].shape:
+                raise LookupError(f"{name} has shape {tuple(tensors[name].shape)}")
+            tensor.copy_(tensors[name])
+    for prefix, module in _stored_by_module(model, description).items():
+        own = {name.removeprefix(f"{prefix}."): each for name, each in tensors.items() if name.startswith(f"{prefix}.")}
+        try:
+            module.load_state_dict(own)
+        except RuntimeError as error:
+            raise ValueError(f"{prefix} does not have the structure that was saved: {error}") from error
+    return model
+
+
+def _part(name: str, description: dict[str, Any] | None, given: Any) -> Any:
+    if description == parts.OWN:
+        if given is None:
+            raise ValueError(f"this model was saved with its owner's {name}; pass a fresh one: load(path, {name}=...)")
+        return given
+    if given is not None and (description is None or name not in _NETWORKS):
+        raise ValueError(f"{name} must be left out: the file describes its own, or has none")
+    if given is not None or description is None:
+        return given
+    return description["name"] if description["kind"] == "named" else parts.build(description)
+
+
+def _head_tensors(model: VDUQ, description: dict[str, Any]) -> dict[str, Tensor]:
+    """Return the head's tensors under our own names, so that GPyTorch may rename its own."""
+    gp = model.gp
+    tensors = {
+        "draws": model.draws,
+        "gp.inducing_points": gp.inducing_points,
+        "gp.constant": gp.mean_module.raw_constant,
+        "gp.q_mean": gp.q.variational_mean,
+        "gp.q_root": gp.q.chol_variational_covar,
+    }
+    if gp.kernel_name is not None:
+        tensors["gp.raw_outputscale"] = gp.covar_module.raw_outputscale
+        tensors["gp.raw_lengthscale"] = gp.covar_module.base_kernel.raw_lengthscale
+    if gp.kernel_name == "rq":
+        tensors["gp.raw_alpha"] = gp.covar_module.base_kernel.raw_alpha
+    if description["likelihood"]["kind"] == "gaussian":
+        tensors["gp.raw_noise"] = model.likelihood.raw_noise
+    return tensors
+
+
+def _stored_by_module(model: VDUQ, description: dict[str, Any]) -> dict[str, nn.Module]:
+    """Return the parts whose tensors are stored under their own ``state_dict`` names."""
+    modules = {name: getattr(model, name) for name in _NETWORKS if description[name] is not None}
+    if model.gp.kernel_name is None:
+        modules["kernel"] = model.gp.covar_module
+    if description["likelihood"]["kind"] not in ("gaussian", "softmax", "bernoulli"):
+        modules["likelihood"] = model.likelihood
+    return modules
+
+
+def _bounds(network: nn.Module) -> dict[str, float]:
+    """A bound is no tensor, so a network rebuilt with another would load and then predict wrongly."""
+    return {name: part.bound for name, part in network.named_modules() if isinstance(part, SpectralLayer)}
