@@ -52,3 +52,10 @@ def assert_same_prediction(a, b, atol=1e-5):
 
 def assert_same_weights(a, b):
     torch.testing.assert_close(a.state_dict(), b.state_dict(), atol=0, rtol=0)
+
+
+def with_data(read, *arguments):
+    try:
+        return read(*arguments)
+    except vduq.datasets.MissingDataError as error:
+        lacking(str(error))

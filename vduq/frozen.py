@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vduq.gp.frozen import FrozenGP
 from vduq.gp.likelihoods import FrozenLikelihood
-from vduq.predictions import Prediction
+from vduq.predictions import Prediction, drop_lone_column
 from vduq.predictor import Predictor
 from vduq.spectral import fold
 
@@ -38,7 +38,7 @@ class FrozenVDUQ(Predictor):
         features = self.embed(x)
         with self._full_precision(features):
             mean, variance = self.gp(features)
-        return mean.T.squeeze(1), variance.T.squeeze(1)
+        return drop_lone_column(mean.T), drop_lone_column(variance.T)
 
     def embed(self, x: Tensor) -> Tensor:
         """Return the features of a batch, in the precision of the head."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from vduq import checks, state
 from vduq.frozen import FrozenVDUQ
 from vduq.gp import InducingPointGP, conjugate, initial_inducing_points, initial_lengthscale, likelihoods
-from vduq.predictions import Prediction
+from vduq.predictions import Prediction, drop_lone_column
 from vduq.predictor import Predictor
 from vduq.sample import sample_data
 
@@ -145,7 +145,7 @@ class VDUQ(Predictor):
         features = self.embed(x)
         with self._full_precision():
             mean, variance = self.gp.marginals(features)
-        return mean.T.squeeze(1), variance.T.squeeze(1)
+        return drop_lone_column(mean.T), drop_lone_column(variance.T)
 
     def embed(self, x: Tensor) -> Tensor:
         """Return the features of a batch, in the precision of the head."""

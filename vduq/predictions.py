@@ -28,7 +28,7 @@ class RegressionPrediction:
     @classmethod
     def from_columns(cls, mean: Tensor, epistemic_variance: Tensor, noise_variance: Tensor) -> Self:
         """Build from ``(rows, targets)`` tensors, dropping the last axis for a lone target."""
-        return cls(mean.squeeze(1), epistemic_variance.squeeze(1), noise_variance.expand_as(mean).squeeze(1))
+        return cls(*map(drop_lone_column, (mean, epistemic_variance, noise_variance.expand_as(mean))))
 
     @property
     def variance(self) -> Tensor:
@@ -71,6 +71,11 @@ class ClassificationPrediction:
 
 
 Prediction = RegressionPrediction | ClassificationPrediction
+
+
+def drop_lone_column(values: Tensor) -> Tensor:
+    """Return ``(rows, 1)`` as ``(rows,)``. ONNX, unlike torch, refuses to squeeze a longer axis."""
+    return values[:, 0] if values.shape[1] == 1 else values
 
 
 def entropy(probs: Tensor, dim: int = -1) -> Tensor:

@@ -27,25 +27,19 @@ def test_every_row_as_an_inducing_point_gives_the_exact_gp(problem):
     mean, std = map(torch.from_numpy, exact.predict(new, return_std=True))
     conjugate.condition(gp, x, y[None], NOISE)
     torch.testing.assert_close(gp.marginals(new), (mean[None], std[None] ** 2), atol=1e-6, rtol=0)
-    blocks = gp.prior_covariance(torch.cat([x, new]), 30)
-    direct = conjugate.exact_posterior(blocks[..., :30], blocks[..., 30:], gp.prior_variance(new), y[None], NOISE)
-    torch.testing.assert_close(direct, (mean[None], std[None] ** 2), atol=1e-6, rtol=0)
+    cross = gp.prior_covariance(torch.cat([x, new]), 30)[0, :, 30:]
+    direct = conjugate.exact_posterior(noisy_covariance(gp, x), y, cross, gp.prior_variance(new)[0])
+    torch.testing.assert_close(direct, (mean, std**2), atol=1e-6, rtol=0)
 
 
-def test_evidence_and_its_gradient(problem):
+def noisy_covariance(gp, x):
+    return gp.prior_covariance(x, len(x))[0] + NOISE * torch.eye(len(x))
+
+
+def test_evidence(problem):
     gp, x, y, _, exact = problem
-    value = conjugate.negative_log_evidence(gp.prior_covariance(x, 30), y[None], NOISE)
+    value = conjugate.negative_log_evidence(noisy_covariance(gp, x), y)
     assert -30 * value.item() == pytest.approx(exact.log_marginal_likelihood_value_, abs=1e-6)
-
-    def evidence(points, targets, noise):
-        with_gap = targets.masked_fill(torch.arange(8) == 3, torch.nan)
-        return conjugate.negative_log_evidence(gp.prior_covariance(points, 8), with_gap, noise)
-
-    inputs = [tensor.clone().requires_grad_() for tensor in (x[:8], y[None, :8], NOISE)]
-    assert torch.autograd.gradcheck(evidence, inputs)
-    kept = torch.arange(8) != 3
-    without = conjugate.negative_log_evidence(gp.prior_covariance(x[:8][kept], 7), y[None, :8][:, kept], NOISE)
-    assert 8 * evidence(*inputs).item() == pytest.approx(7 * without.item())
 
 
 def test_leave_one_out_equals_refitting_without_each_row(problem):
@@ -55,14 +49,15 @@ def test_leave_one_out_equals_refitting_without_each_row(problem):
         others = torch.arange(30) != row
         mean, std = exact.fit(x[others], y[others]).predict(x[row : row + 1], return_std=True)
         densities.append(norm.logpdf(y[row], mean, (std**2 + NOISE.item()) ** 0.5))
-    value = conjugate.leave_one_out_loss(gp.prior_covariance(x, 30), y[None], NOISE)
+    value = conjugate.leave_one_out_loss(noisy_covariance(gp, x), y)
     assert value.item() == pytest.approx(-sum(densities).item() / 30)
 
-    def loss(points, targets, noise):
-        with_gap = targets.masked_fill(torch.arange(8) == 3, torch.nan)
-        return conjugate.leave_one_out_loss(gp.prior_covariance(points, 8), with_gap, noise)
 
-    assert torch.autograd.gradcheck(loss, [each.clone().requires_grad_() for each in (x[:8], y[None, :8], NOISE)])
+@pytest.mark.parametrize("loss", [conjugate.negative_log_evidence, conjugate.leave_one_out_loss])
+def test_closed_form_gradients_equal_finite_differences(problem, loss):
+    gp, x, y, _, _ = problem
+    inputs = [each[:8].clone().requires_grad_() for each in (x, y)]
+    assert torch.autograd.gradcheck(lambda points, targets: loss(noisy_covariance(gp, points), targets), inputs)
 
 
 def test_the_closed_form_is_a_stationary_point_of_the_elbo_even_with_gaps_and_in_two_parts():

@@ -7,7 +7,7 @@ from torch import nn
 
 from tests.spectral.test_layers import dense_norm
 from tests.support import assert_same_weights, scramble
-from vduq.spectral import constrain, lipschitz_constants
+from vduq.spectral import constrain, lipschitz_constants, refresh_batch_norm
 
 
 def test_a_torchvision_resnet_is_capped_in_a_copy():
@@ -48,6 +48,16 @@ def test_a_layer_that_cannot_be_bounded_is_named_unless_skipped(layer):
         constrain(network, 0.1, x)
     for skip in (["1"], [type(layer)]):
         assert lipschitz_constants(constrain(network, 0.1, x, skip=skip)) == pytest.approx({"0": 0.1}, rel=0.01)
+
+
+def test_refreshed_statistics_undo_the_rescaling_of_a_convolution():
+    network, x = scramble(nn.Sequential(nn.Conv1d(2, 3, 3), nn.BatchNorm1d(3)), 2.0).eval(), torch.randn(64, 2, 9)
+    capped = constrain(network, 1.0, x, batch_norm=False)
+    for each in (network, capped):
+        refresh_batch_norm(each, x, batch_size=16)
+    torch.testing.assert_close(network[1].running_mean, network[0](x).mean((0, 2)))
+    torch.testing.assert_close(capped(x), network(x), atol=1e-3, rtol=1e-3)
+    assert capped[1].momentum == 0.1 and not capped[1].training
 
 
 def test_bad_arguments_are_named():

@@ -76,9 +76,9 @@ class TreatmentEffectEstimator(TableEstimator):
                 self._adopt(fit_classification(x, torch.tensor(y[:, 0]).long().to(x.device), 2, recipe))
             else:
                 centre, self.y_scale_ = centre_and_scale(y)
-                standardised = torch.from_numpy((y - centre) / self.y_scale_).to(x)
+                standardised = torch.from_numpy((y - centre) / self.y_scale_)[:, 0].to(x)
                 self._adopt(fit_regression(x, standardised, recipe, varying_noise=False))
-            stds = to_numpy(individual_effects(self._frozen, covariates, 0.9).std) * self.y_scale_
+            stds = to_numpy(individual_effects(self._frozen[0], covariates, 0.9).std) * self.y_scale_
             self.std_quantiles_ = np.quantile(stds, _QUANTILES)
         return self
 
@@ -106,7 +106,7 @@ class TreatmentEffectEstimator(TableEstimator):
         """Return the central ``1 - alpha`` posterior interval of the average effect over these rows."""
         checks.fraction("alpha", alpha)
         centre = self.ate(X, T0=T0, T1=T1)
-        std = average_effect_std(self._frozen, self._inputs(X)) * float(self.y_scale_[0])
+        std = average_effect_std(self._frozen[0], self._inputs(X)) * float(self.y_scale_[0])
         return centre - gaussian_half_width(1 - alpha) * std, centre + gaussian_half_width(1 - alpha) * std
 
     def recommend(
@@ -128,7 +128,7 @@ class TreatmentEffectEstimator(TableEstimator):
     def _effects(self, X: Any, alpha: float = 0.1) -> Effects:
         checks.fraction("alpha", alpha)
         x = self._inputs(X)
-        return individual_effects(self._frozen, x, 1 - alpha)
+        return individual_effects(self._frozen[0], x, 1 - alpha)
 
     def _learn_arms(self, T: Any, rows: Any) -> np.ndarray:
         labels = np.asarray(T)

@@ -51,7 +51,7 @@ def read_table(
         units_row: Skip the row below the header.
         header: Whether the first row holds names. By default it must, and one of numbers is refused.
         na_values: Further texts that mark a gap.
-        text_columns: Columns to take as categories, whatever they look like.
+        text_columns: Columns to take as categories, whatever they look like. The file need not have them all.
 
     Raises:
         ValueError: If the file is ambiguous, or a column of numbers has a cell that is not one.
@@ -65,10 +65,10 @@ def read_table(
         if path.suffix.lower() in (".parquet", ".pq"):
             frame = pd.read_parquet(path)
             check_width(frame.shape[1])
-            require_columns(frame, text_columns, "text_columns")
-            return frame.astype(dict.fromkeys(text_columns, "category"))
+            # A stored index is a column if it has a name, and otherwise only row numbers.
+            frame = frame.reset_index(drop=not any(frame.index.names))
+            return frame.astype({name: "category" for name in text_columns if name in frame})
         frame = _name_columns(_read_cells(path, sep, encoding, skip_rows), header, units_row)
-        require_columns(frame, text_columns, "text_columns")
         options = {"decimal": decimal, "thousands": thousands, "date_format": date_format, "na_values": na_values}
         columns = {
             name: column.mask(column.isin(["", *na_values])).astype("category")

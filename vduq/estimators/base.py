@@ -22,10 +22,10 @@ from vduq.model import VDUQ
 class TableEstimator(BaseEstimator):
     """A vDUQ model behind scikit-learn's interface. :class:`vduq.VDUQRegressor` describes the settings."""
 
-    # The fitted attributes that vduq.save stores, beside the encoder and the model.
+    # The fitted attributes that vduq.save stores, beside the encoder and the models.
     STORED: ClassVar[tuple[str, ...]] = ()
     encoder_: TableEncoder
-    model_: VDUQ
+    models_: list[VDUQ]
     device: str
     random_state: Any
 
@@ -35,14 +35,21 @@ class TableEstimator(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return hasattr(self, "models_")
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
         vars(self).update({name: arguments[name] for name in self._get_param_names()})
 
-    def _adopt(self, model: VDUQ) -> None:
-        self.model_, self._frozen = model.eval(), model.frozen()
+    @property
+    def model_(self) -> VDUQ:
+        """The trained model, in standardised units. A regressor with several targets has ``models_`` instead."""
+        if len(self.models_) > 1:
+            raise AttributeError("each target has its own model: use models_")
+        return self.models_[0]
+
+    def _adopt(self, *models: VDUQ) -> None:
+        self.models_, self._frozen = [model.eval() for model in models], [model.frozen() for model in models]
 
     def _recipe(self) -> Recipe:
         return Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})

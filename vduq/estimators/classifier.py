@@ -26,8 +26,7 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
 
     Attributes:
         classes_: The labels, in the order of the columns of :meth:`predict_proba`.
-        model_: The trained :class:`vduq.VDUQ`.
-        encoder_: Turns a data frame into that model's inputs.
+        encoder_: Turns a data frame into the inputs of ``model_``.
 
     Example:
         >>> import vduq
@@ -70,7 +69,7 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
     def predict_distribution(self, X: Any) -> ClassificationPrediction:
         """Return the probabilities and the uncertainty scores as tensors, as :mod:`vduq.metrics` takes them."""
         x = self._inputs(X)
-        return self._frozen.predict(x)  # type: ignore[return-value]
+        return self._frozen[0].predict(x)  # type: ignore[return-value]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return class probabilities, ``(rows, classes)``."""

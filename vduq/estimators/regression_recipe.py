@@ -1,14 +1,15 @@
-"""How the estimators train vDUQ on numeric targets. Inputs and targets are standardised, in float64.
+"""How the estimators train vDUQ on a numeric target. Inputs and target are standardised, in float64.
 
 1. Fit an ordinary GP with a length scale per column, by its evidence on a sample of rows.
-2. Free the residual blocks and the noise network, and train them on the leave-one-out loss of random batches.
-   Keep what they learn only if the validation rows agree.
+2. Free the residual blocks and the noise network, and train them on random batches, by their evidence and
+   their leave-one-out loss in turn. Keep what they learn only if the validation rows agree.
 3. Place the inducing points, match the variances to the validation errors, and compute q(u) from all rows.
 """
 
 import copy
-import math
+from typing import Any
 
+import pandas as pd
 import torch
 from gpytorch.constraints import GreaterThan
 from gpytorch.likelihoods import GaussianLikelihood
@@ -22,10 +23,9 @@ from vduq.model import VDUQ
 from vduq.networks import NoiseNetwork, TableNetwork
 from vduq.training import evaluate_loss
 
-# Sizes for one target. Each target has its own matrices, so with several they shrink.
 _EVIDENCE_ROWS, _BATCH_ROWS, _CONTEXT_ROWS, _INDUCING_POINTS = 800, 256, 1000, 1024
 _SAMPLE_ROWS = 10_000
-# The validation rows' say in the scale of the variances is diluted by this many rows that agree with training.
+# Validation rows may widen the variances freely. To narrow them, they must outweigh this many imagined rows.
 _PRIOR_ROWS = 20
 _MAX_HALVINGS = 4
 
@@ -33,38 +33,45 @@ Rows = tuple[Tensor, Tensor]
 
 
 def fit_regression(x: Tensor, y: Tensor, recipe: Recipe, varying_noise: bool) -> VDUQ:
-    """Return a model trained on inputs ``(rows, columns)`` and targets ``(rows, targets)``, NaN marking gaps."""
-
-    def affordable(rows: int) -> int:
-        return int(rows / max(1, math.sqrt(y.shape[1] / 2)))
+    """Return a model trained on inputs ``(rows, columns)`` and a target ``(rows,)``."""
 
     def first(rows: int) -> Rows:
         return x[train[:rows]], y[train[:rows]]
 
-    train, held = split_rows(len(x), recipe.validation_fraction)
+    originals = _without_copies(x, y)
+    train, held = (originals[rows] for rows in split_rows(len(originals), recipe.validation_fraction))
     validation = x[held], y[held]
     network = TableNetwork(x.shape[1], recipe.width, recipe.depth, spectral_bound=recipe.spectral_bound)
-    noise = NoiseNetwork(network.out_features, y.shape[1]) if varying_noise else None
-    tuned = SmallGP(network, noise, recipe.kernel, first(affordable(_CONTEXT_ROWS))).to(x)
-    tuned.maximise_evidence(*first(affordable(_EVIDENCE_ROWS)))
+    noise = NoiseNetwork(network.out_features, 1) if varying_noise else None
+    tuned = SmallGP(network, noise, recipe.kernel, first(_CONTEXT_ROWS)).to(x)
+    tuned.maximise_evidence(*first(_EVIDENCE_ROWS))
     if len(held):
-        deep = _deepened(tuned, first(len(train)), validation, recipe, affordable(_BATCH_ROWS))
+        deep = _deepened(tuned, first(len(train)), validation, recipe)
         tuned = min(tuned, deep, key=lambda candidate: evaluate_loss(candidate, *validation))
-    model = _as_vduq(tuned, x, recipe.num_inducing or affordable(_INDUCING_POINTS))
+    model = _as_vduq(tuned, x, recipe.num_inducing or _INDUCING_POINTS)
     if len(held):
         _match_validation(model, first(_SAMPLE_ROWS), validation)
     model.condition(x, y)
     return model
 
 
-def _deepened(shallow: SmallGP, train: Rows, validation: Rows, recipe: Recipe, batch_size: int) -> SmallGP:
+def _without_copies(x: Tensor, y: Tensor) -> Tensor:
+    """Return the rows to tune on. A copied row predicts itself perfectly, and would pass for an absence of noise."""
+    table = pd.DataFrame(torch.column_stack([x, y]).cpu().numpy())
+    # Where most inputs recur, equal rows are chance and not copies.
+    replicated = table.iloc[:, : x.shape[1]].duplicated().mean() > 0.5
+    return torch.arange(len(x)) if replicated else torch.tensor(table.index[~table.duplicated()].to_numpy())
+
+
+def _deepened(shallow: SmallGP, train: Rows, validation: Rows, recipe: Recipe) -> SmallGP:
     deep = copy.deepcopy(shallow)
     deep.deep = True
-    settings, rows = deep.settings(), len(train[0]) + len(validation[0])
-    weights = [parameter for parameter in deep.parameters() if not any(parameter is each for each in settings)]
-    groups = [{"params": settings, "lr": 2 * recipe.lr}, {"params": weights, "lr": recipe.lr}]
+    rows = len(train[0]) + len(validation[0])
+    blocks = [*deep.network.expand.parameters(), *deep.network.contract.parameters()]
+    others = [parameter for parameter in deep.parameters() if not any(parameter is each for each in blocks)]
+    groups = [{"params": others, "lr": 2 * recipe.lr}, {"params": blocks, "lr": recipe.lr}]
     steps, patience = recipe.steps(rows), recipe.patience(rows)
-    train_in_steps(deep, groups, train, validation, steps=steps, batch_size=batch_size, patience=patience)
+    train_in_steps(deep, groups, train, validation, steps=steps, batch_size=_BATCH_ROWS, patience=patience)
     return deep
 
 
@@ -79,12 +86,11 @@ def _as_vduq(tuned: SmallGP, x: Tensor, num_inducing: int) -> VDUQ:
         # Seeding alone spreads the points well, and Lloyd's iterations are slow for so many.
         points = points[kmeans_plusplus(points.cpu().numpy(), num_inducing, random_state=0, n_local_trials=1)[1]]
     lengthscale, outputscale, noise = tuned.scales()
-    gp = InducingPointGP(points, tuned.num_outputs, kernel=tuned.kernel)
-    gp.covar_module.base_kernel.lengthscale = lengthscale
-    gp.covar_module.outputscale = outputscale.flatten()
-    gp.mean_module.constant = tuned.constant.flatten()
-    likelihood = GaussianLikelihood(batch_shape=noise.shape[:1], noise_constraint=GreaterThan(0.0)).to(x)
-    likelihood.noise = noise[:, 0]
+    gp = InducingPointGP(points, kernel=tuned.kernel, lengthscale=float(lengthscale))
+    gp.covar_module.outputscale = outputscale
+    gp.mean_module.constant = tuned.constant.view(1)
+    likelihood = GaussianLikelihood(noise_constraint=GreaterThan(0.0)).to(x)
+    likelihood.noise = noise
     shape, noise_model = (x.shape[1],), tuned.noise_network if tuned.deep else None
     return VDUQ(network, gp, likelihood, task="regression", num_data=len(x), input_shape=shape, noise_model=noise_model)
 
@@ -106,15 +112,13 @@ def _match_validation(model: VDUQ, train: Rows, validation: Rows) -> None:
             break
         best, factor = score, new_factor
     kernel.outputscale = kernel.outputscale * factor
-    model.likelihood.noise = model.likelihood.noise * factor[:, None]
+    model.likelihood.noise = model.likelihood.noise * factor
 
 
 def _validation_score(model: VDUQ, train: Rows, validation: Rows) -> tuple[float, Tensor]:
-    """Return the validation NLL, up to a constant, with each target's variances scaled; and those factors."""
+    """Return the validation NLL, up to a constant, once the variances are scaled; and the factor that scales them."""
     model.condition(*train)
-    x, y = validation
-    prediction = model.predict(x)
-    mean, variance = (getattr(prediction, name).reshape(y.shape) for name in ("mean", "variance"))
-    ratios = (y - mean).square() / variance
-    factor = (ratios.nansum(0) + _PRIOR_ROWS) / ((~y.isnan()).sum(0) + _PRIOR_ROWS)
-    return float((ratios / factor + (variance * factor).log()).nansum()), factor
+    prediction: Any = model.predict(validation[0])
+    ratios = (validation[1] - prediction.mean).square() / prediction.variance
+    factor = ratios.mean().maximum((ratios.sum() + _PRIOR_ROWS) / (len(ratios) + _PRIOR_ROWS))
+    return float((ratios / factor + (prediction.variance * factor).log()).mean()), factor

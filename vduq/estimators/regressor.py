@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
+from torch import Tensor
 
 from vduq import checks
 from vduq.estimators import conformal
@@ -21,11 +22,12 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
     """Regression with error bars, on arrays or data frames in their own units.
 
     Inputs may have gaps, and text, category and date columns. With several targets, NaN marks a gap in one.
+    Each target gets its own model, since columns that matter for one may be noise for another.
 
     Args:
         noise: ``"varying"`` lets the noise depend on the input where validation rows support that;
             ``"constant"`` does not.
-        num_inducing: The most inducing points. By default 1,024, and fewer with many targets.
+        num_inducing: The most inducing points. By default 1,024.
         kernel: ``"rbf"``, ``"matern12"``, ``"matern32"`` or ``"matern52"``.
         width: Hidden units in each residual block.
         depth: The number of residual blocks.
@@ -38,8 +40,8 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         random_state: Fixes the fit. The global generators are never used or changed.
 
     Attributes:
-        model_: The trained :class:`vduq.VDUQ`, in standardised units.
-        encoder_: Turns a data frame into that model's inputs.
+        models_: The trained :class:`vduq.VDUQ` of each target, in standardised units.
+        encoder_: Turns a data frame into their inputs.
 
     Example:
         >>> import numpy as np, vduq
@@ -80,22 +82,22 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         with self._fitting() as recipe:
             x = self._learn_inputs(X)
             targets = check_targets(y, x)
-            if np.isnan(targets).all(0).any():
-                raise ValueError(f"y has no values for target {np.isnan(targets).all(0).argmax()}")
+            known = (~np.isnan(targets)).sum(0)
+            if known.min() < 2:
+                raise ValueError(f"y must have at least two values of each target; target {known.argmin()} has fewer")
             self.y_mean_, self.y_scale_ = centre_and_scale(targets)
             self.conformal_scores_: np.ndarray | None = None
-            standardised = torch.from_numpy((targets - self.y_mean_) / self.y_scale_).to(x)
-            self._adopt(fit_regression(x, standardised, recipe, self.noise == "varying"))
+            varying = self.noise == "varying"
+            self._adopt(*(fit_regression(*rows, recipe, varying) for rows in self._by_target(x, targets)))
         return self
 
     def predict_distribution(self, X: Any) -> RegressionPrediction:
         """Return the mean and both variances as tensors in the target's units, as :mod:`vduq.metrics` takes them."""
         x = self._inputs(X)
-        found: Any = self._frozen.predict(x)
-        centre, scale = (torch.tensor(values).to(found.mean) for values in (self.y_mean_, self.y_scale_))
-        return RegressionPrediction(
-            found.mean * scale + centre, found.epistemic_variance * scale**2, found.noise_variance * scale**2
-        )
+        found = [vars(model.predict(x)).values() for model in self._frozen]
+        mean, epistemic, noise = (torch.stack(columns, 1) for columns in zip(*found, strict=True))
+        centre, scale = (torch.tensor(values).to(mean) for values in (self.y_mean_, self.y_scale_))
+        return RegressionPrediction.from_columns(mean * scale + centre, epistemic * scale**2, noise * scale**2)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean and, if asked, the standard deviation of a new observation, noise included."""
@@ -129,11 +131,18 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         The inducing points stay where they are, so rows far from all earlier ones call for a new :meth:`fit`.
         """
         x = self._inputs(X)
-        targets = (check_targets(y, x, len(self.y_mean_)) - self.y_mean_) / self.y_scale_
-        self.model_.condition(x, targets, reset=False)
+        targets = check_targets(y, x, len(self.models_))
+        for model, (inputs, values) in zip(self.models_, self._by_target(x, targets), strict=True):
+            if len(values):
+                model.condition(inputs, values, reset=False)
         self.conformal_scores_ = None
-        self._adopt(self.model_)
+        self._adopt(*self.models_)
         return self
+
+    def _by_target(self, x: Tensor, targets: np.ndarray) -> list[tuple[Tensor, Tensor]]:
+        """Return, for each target, the rows that have it and its standardised values."""
+        standardised = torch.from_numpy((targets - self.y_mean_) / self.y_scale_).to(x)
+        return [(x[~column.isnan()], column[~column.isnan()]) for column in standardised.T]
 
 
 def check_targets(y: Any, rows: Any, expected: int | None = None, name: str = "y") -> np.ndarray:

@@ -16,15 +16,14 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from vduq.gp import conjugate, kernels
 from vduq.networks import NoiseNetwork, TableNetwork
-from vduq.predictor import Predictor
 
 NOISE_FLOOR = 1e-6
 _LBFGS_ITERATIONS = 30
 _LOG_LIMIT = 15.0
 
 
-class SmallGP(Predictor):
-    """An exact GP on the rows that it is shown. Its kernel's settings are logarithms, shaped ``(targets, 1, 1)``.
+class SmallGP(nn.Module):
+    """An exact GP for one target, on the rows that it is shown.
 
     Attributes:
         deep: Whether the residual blocks and the noise network are in use, or only the column scales.
@@ -34,21 +33,14 @@ class SmallGP(Predictor):
     def __init__(
         self, network: TableNetwork, noise: NoiseNetwork | None, kernel: str, context: tuple[Tensor, Tensor]
     ) -> None:
-        targets = context[1].shape[1]
-        super().__init__("regression", targets)
+        super().__init__()
         self.network, self.noise_network, self.kernel, self.context = network, noise, kernel, context
-        self.deep = False
-
-        def per_target(value: float) -> nn.Parameter:
-            return nn.Parameter(torch.full((targets, 1, 1), value))
-
+        self.deep, self.steps = False, 0
         # Distances between standardised rows grow with the root of the number of columns.
-        self.log_lengthscale = per_target(0.5 * math.log(network.in_features) + 0.5)
-        self.log_outputscale, self.log_noise, self.constant = per_target(0.0), per_target(-2.0), per_target(0.0)
-
-    def settings(self) -> list[nn.Parameter]:
-        """Return the parameters that an ordinary GP would have."""
-        return [self.network.log_scales, self.log_lengthscale, self.log_outputscale, self.constant, self.log_noise]
+        self.log_lengthscale = nn.Parameter(torch.tensor(0.5 * math.log(network.in_features) + 0.5))
+        self.log_outputscale = nn.Parameter(torch.tensor(0.0))
+        self.log_noise = nn.Parameter(torch.tensor(-2.0))
+        self.constant = nn.Parameter(torch.tensor(0.0))
 
     def scales(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return the length scale, the output scale and the level of the noise variance."""
@@ -58,18 +50,23 @@ class SmallGP(Predictor):
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the training objective or, in evaluation mode, the NLL of these rows given the context."""
-        features, residuals, noise = self._prepare(x, y)
+        features, noise = self._embed(x)
         if self.training:
-            objective = conjugate.leave_one_out_loss if self.deep else conjugate.negative_log_evidence
-            return objective(self._covariance(features, features[:0]), residuals, noise)
-        known, *observations = self._prepare(*self.context)
-        train, cross = self._covariance(known, features).tensor_split([len(known)], dim=2)
-        mean, variance = conjugate.exact_posterior(train, cross, self.scales()[1][:, 0], *observations)
-        return 0.5 * ((residuals - mean).square() / (variance + noise) + (variance + noise).log()).nansum(0).mean()
+            # Alone, the evidence underfits where the kernel is wrong, and leave-one-out is overconfident.
+            self.steps += 1
+            objective = (
+                conjugate.leave_one_out_loss if self.deep and self.steps % 2 else conjugate.negative_log_evidence
+            )
+            return objective(self._covariance(features, features[:0]) + noise.diag(), y - self.constant)
+        known, known_noise = self._embed(self.context[0])
+        own, cross = self._covariance(known, features).tensor_split([len(known)], dim=1)
+        residuals = self.context[1] - self.constant
+        mean, variance = conjugate.exact_posterior(own + known_noise.diag(), residuals, cross, self.scales()[1])
+        return nn.functional.gaussian_nll_loss(mean + self.constant, y, variance + noise, eps=0)
 
     def maximise_evidence(self, x: Tensor, y: Tensor) -> None:
         """Fit the settings of the ordinary GP by L-BFGS, under wide Gaussian priors around their initial values."""
-        parameters = self.settings()
+        parameters = [self.network.log_scales, *self.parameters(recurse=False)]
         priors = [(each, each.detach().clone(), 4.0 if each is self.log_noise else 2.0) for each in parameters]
         options = {"max_iter": _LBFGS_ITERATIONS, "tolerance_change": 1e-5, "line_search_fn": "strong_wolfe"}
         optimizer = torch.optim.LBFGS(parameters, **options)  # type: ignore[arg-type]
@@ -93,12 +90,14 @@ class SmallGP(Predictor):
             self.network.log_scales -= largest
             self.log_lengthscale -= largest
 
-    def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's features and noise variance."""
         features = self.network(x) if self.deep else x * self.network.log_scales.exp()
-        noise = self.scales()[2][:, 0]
+        noise = self.scales()[2].expand(len(x))
         if self.deep and self.noise_network is not None:
-            noise = noise * self.noise_network(features).T.exp()
-        return features, y.T - self.constant[:, 0], noise
+            noise = noise * self.noise_network(features)[:, 0].exp()
+        return features, noise
 
     def _covariance(self, features: Tensor, others: Tensor) -> Tensor:
-        return kernels.TrainingCovariance.apply(self.kernel, features, others, *self.scales()[:2])
+        lengthscale, outputscale = (scale.view(1, 1, 1) for scale in self.scales()[:2])
+        return kernels.TrainingCovariance.apply(self.kernel, features, others, lengthscale, outputscale)[0]

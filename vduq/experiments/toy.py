@@ -134,7 +134,7 @@ def fixed_kernel_stds(rows: int, points: Tensor, seed: int) -> dict[str, Tensor]
         train, cross = gp.prior_covariance(torch.cat([x, points]), rows)[0].split([rows, len(points)], 1)
         conjugate.condition(gp, x, y[None], noise)
         variances = {
-            "exact": conjugate.exact_posterior(train, cross, _SIGNAL_VARIANCE, y, noise)[1],
+            "exact": conjugate.exact_posterior(train + noise * torch.eye(rows), y, cross, _SIGNAL_VARIANCE)[1],
             "inducing_20": gp.marginals(points)[1][0],
         }
         for count in FEATURE_COUNTS:

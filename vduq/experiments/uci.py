@@ -8,14 +8,17 @@ import time
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from vduq import datasets, metrics
+from vduq.datasets import UCI_SETS
 from vduq.estimators import VDUQClassifier, VDUQRegressor
 from vduq.estimators.preprocessing import centre_and_scale
 from vduq.experiments import uci_baselines
-from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.records import Configuration, Outcome, Record
 from vduq.experiments.runner import Context
+from vduq.experiments.summary import summarise, to_frame
 from vduq.predictions import ClassificationPrediction, RegressionPrediction
 
 VERSION = 1
@@ -32,12 +35,18 @@ _BASELINES: dict[str, dict[str, Any]] = {
     "exact_gp": {"iterations": 40},
 }
 
+# Test NLL over twenty splits, in the order of UCI_SETS.
+_PUBLISHED = {
+    "dropout (published)": (2.40, 2.93, 1.21, -1.14, -4.45, 2.80, 0.93, 1.25),
+    "ensemble (published)": (2.35, 2.93, 1.40, -1.06, -5.94, 2.89, 0.96, 1.11),
+}
+
 
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study at this scale. A run's seed is also its split."""
     runs = [
         {"problem": name, "method": method, "settings": settings}
-        for name in datasets.UCI_SETS
+        for name in UCI_SETS
         for method, settings in {"vduq": {}, **_BASELINES}.items()
         if method != "exact_gp" or name in _SMALL_SETS
     ]
@@ -60,6 +69,21 @@ def run(configuration: Configuration, context: Context) -> Outcome:
         scores["accuracy"] = metrics.accuracy(prediction, split.y_test)
         scores["calibration_error"] = metrics.calibration_error(prediction, split.y_test)
     return Outcome(scores, {"train": len(split.y_train), "test": len(split.y_test)})
+
+
+def likelihood_table(records: list[Record]) -> pd.DataFrame:
+    """Return every method's test NLL on the regression sets, beside the published figures."""
+    ours = summarise(records, {"nll": "nll"}, spread="sem", digits=2)["nll"].unstack()
+    table = ours.loc[list(UCI_SETS), ["vduq", *_BASELINES]].fillna("").rename_axis(index=None, columns=None)
+    return table.assign(**_PUBLISHED)
+
+
+def headlines(records: list[Record]) -> dict[str, float]:
+    """Return on how many regression sets vDUQ beats each baseline's mean NLL, and its extremes of coverage."""
+    means = to_frame(records).groupby(["problem", "method"]).mean().unstack().loc[list(UCI_SETS)]
+    wins = {f"wins_over_{name}": int((means.nll.vduq < means.nll[name]).sum()) for name in _BASELINES}
+    coverage = means.coverage.vduq
+    return wins | {"lowest_coverage": coverage.min(), "highest_coverage": coverage.max()}
 
 
 def _regress(configuration: Configuration, split: datasets.Split, device: str) -> Any:

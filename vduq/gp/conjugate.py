@@ -1,4 +1,4 @@
-"""What a Gaussian likelihood allows in closed form. Targets and noise variances are ``(outputs, rows)``."""
+"""What a Gaussian likelihood allows in closed form."""
 
 import math
 
@@ -22,7 +22,7 @@ def condition(gp: InducingPointGP, features: Tensor, targets: Tensor, noise: Ten
     Args:
         gp: The process to change.
         features: The rows in feature space.
-        targets: Their targets.
+        targets: Their targets, ``(outputs, rows)``.
         noise: Their noise variances, or anything that broadcasts to them.
         reset: Start from the prior. With ``False`` the rows are added to those that :math:`q` already holds.
     """
@@ -48,69 +48,51 @@ def condition(gp: InducingPointGP, features: Tensor, targets: Tensor, noise: Ten
     gp.q.variational_mean.copy_((q_root @ (q_root.mT @ shift)).squeeze(2))
 
 
-def negative_log_evidence(covariance: Tensor, residuals: Tensor, noise: Tensor) -> Tensor:
-    """Return an exact GP's negative log marginal likelihood per row, summed over outputs.
+def negative_log_evidence(covariance: Tensor, residuals: Tensor) -> Tensor:
+    """Return an exact GP's negative log marginal likelihood per row.
 
     This is the negative ELBO at its best :math:`q` when every row is an inducing point. Its first derivatives
     come from their closed form, which is faster than differentiating the factorisation.
 
     Args:
-        covariance: The prior covariance between rows, ``(outputs, rows, rows)``.
-        residuals: Targets less the prior mean. NaN marks a gap.
-        noise: Noise variances.
+        covariance: The covariance of the observations, noise included, ``(rows, rows)``.
+        residuals: Targets less the prior mean, ``(rows,)``.
     """
-    covariance, residuals, observed = _observed_system(covariance, residuals, noise)
     with torch.no_grad():
         root = _cholesky(covariance)
-        solved = torch.cholesky_solve(residuals, root)
-        terms = 0.5 * ((solved * residuals).squeeze(2) + _LOG_2PI) + root.diagonal(dim1=1, dim2=2).log()
-        slope = torch.cholesky_inverse(root).mT.baddbmm_(solved, solved.mT, beta=0.5, alpha=-0.5)
-    return _with_slopes(terms[observed].sum(), (covariance, slope), (residuals, solved)) / observed.shape[1]
+        solved = torch.cholesky_solve(residuals.unsqueeze(1), root).squeeze(1)
+        value = (0.5 * (solved * residuals + _LOG_2PI) + root.diagonal().log()).sum()
+        slope = torch.cholesky_inverse(root).mT.addr_(solved, solved, beta=0.5, alpha=-0.5)
+    return _with_slopes(value, (covariance, slope), (residuals, solved)) / len(residuals)
 
 
-def leave_one_out_loss(covariance: Tensor, residuals: Tensor, noise: Tensor) -> Tensor:
+def leave_one_out_loss(covariance: Tensor, residuals: Tensor) -> Tensor:
     """Return the mean negative log density of each row under the exact GP fitted to the others.
 
-    It costs little more than the evidence, and depends less on the kernel being right (Rasmussen and Williams,
-    2006, Section 5.4.2). Arguments are as for :func:`negative_log_evidence`.
+    It depends less than the evidence on the kernel being right (Rasmussen and Williams, 2006, Section 5.4.2).
+    Arguments are as for :func:`negative_log_evidence`.
     """
-    covariance, residuals, observed = _observed_system(covariance, residuals, noise)
     with torch.no_grad():
         inverse = torch.cholesky_inverse(_cholesky(covariance))
-        precision, solved = inverse.diagonal(dim1=1, dim2=2).unsqueeze(2), inverse @ residuals
+        precision, solved = inverse.diagonal(), inverse @ residuals
         errors = solved / precision
-        terms = 0.5 * (errors * solved - precision.log() + _LOG_2PI).squeeze(2)
+        value = 0.5 * (errors * solved - precision.log() + _LOG_2PI).sum()
         d_residuals = inverse @ errors
-        slope = (inverse @ (0.5 * (errors.square() + 1 / precision) * inverse)) - d_residuals @ solved.mT
-    return _with_slopes(terms[observed].sum(), (covariance, slope), (residuals, d_residuals)) / observed.shape[1]
+        slope = ((0.5 * (errors.square() + 1 / precision) * inverse) @ inverse).addr_(d_residuals, solved, alpha=-1)
+    return _with_slopes(value, (covariance, slope), (residuals, d_residuals)) / len(residuals)
 
 
 def exact_posterior(
-    train: Tensor, cross: Tensor, prior_variance: Tensor | float, residuals: Tensor, noise: Tensor | float
+    covariance: Tensor, residuals: Tensor, cross: Tensor, prior_variance: Tensor | float
 ) -> tuple[Tensor, Tensor]:
     """Return an exact GP's posterior mean, less the prior's, and its latent variance at new rows.
 
-    Args:
-        train: The prior covariance between training rows, ``(..., rows, rows)``.
-        cross: That between training rows and new rows, ``(..., rows, new)``.
-        prior_variance: The prior variance at the new rows.
-        residuals: Training targets less the prior mean, ``(..., rows)``. NaN marks a gap.
-        noise: The training rows' noise variances.
+    ``cross`` is the prior covariance between the observed rows and the new ones, ``(rows, new)``.
     """
-    noisy, targets, observed = _observed_system(train, residuals, torch.as_tensor(noise).to(train))
-    both = torch.cat([targets, cross * observed.unsqueeze(-1)], -1)
-    whitened = torch.linalg.solve_triangular(_cholesky(noisy), both, upper=False)
-    targets, projection = whitened[..., :1], whitened[..., 1:]
-    return (targets * projection).sum(-2), (prior_variance - projection.square().sum(-2)).clamp_min(0)
-
-
-def _observed_system(covariance: Tensor, residuals: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Add the noise, and make each gap an independent zero, which tells nothing about the other rows."""
-    observed = ~residuals.isnan()
-    if not observed.all():
-        covariance = covariance * (observed.unsqueeze(-1) & observed.unsqueeze(-2))
-    noisy = covariance + torch.diag_embed(torch.where(observed, noise, 1.0))
-    return noisy, residuals.masked_fill(~observed, 0).unsqueeze(-1), observed
+    both = torch.cat([residuals.unsqueeze(1), cross], 1)
+    whitened = torch.linalg.solve_triangular(_cholesky(covariance), both, upper=False)
+    targets, projection = whitened[:, 0], whitened[:, 1:]
+    return targets @ projection, (prior_variance - projection.square().sum(0)).clamp_min(0)
 
 
 def _cholesky(matrix: Tensor) -> Tensor:

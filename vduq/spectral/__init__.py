@@ -4,7 +4,7 @@ from vduq.spectral.batch_norm import SpectralBatchNorm
 from vduq.spectral.convolution import SpectralConv
 from vduq.spectral.layer import SpectralLayer
 from vduq.spectral.linear import SpectralLinear
-from vduq.spectral.network import constrain, fold, lipschitz_constants
+from vduq.spectral.network import constrain, fold, lipschitz_constants, refresh_batch_norm
 
 __all__ = [
     "SpectralBatchNorm",
@@ -14,4 +14,5 @@ __all__ = [
     "constrain",
     "fold",
     "lipschitz_constants",
+    "refresh_batch_norm",
 ]

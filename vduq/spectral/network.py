@@ -79,6 +79,28 @@ def constrain(
     return _replace(copied, bounded)
 
 
+@torch.no_grad()
+def refresh_batch_norm(module: nn.Module, x: Any, *, batch_size: int = 128) -> None:
+    """Replace every batch-norm layer's running statistics with their average over the inputs ``x``.
+
+    Capping a trained network rescales its layers, which makes those statistics wrong. A slow running average
+    would take hundreds of steps to recover, and the batch-norm cap is computed from it.
+    """
+    checks.whole_number("batch_size", batch_size, minimum=2)
+    x = checks.as_rows("x", x)
+    layers = [part for part in module.modules() if isinstance(part, SpectralBatchNorm | BatchNorm)]
+    momenta: list[Any] = [layer.momentum for layer in layers]
+    try:
+        with state.mode(module, training=False):
+            for count, batch in enumerate(x.tensor_split(max(1, len(x) // batch_size)), 1):
+                for layer in layers:
+                    layer.train().momentum = 1 / count
+                module(state.to_inputs(batch, module))
+    finally:
+        for layer, momentum in zip(layers, momenta, strict=True):
+            layer.momentum = momentum
+
+
 def fold(module: nn.Module) -> nn.Module:
     """Return a copy of ``module`` in which plain torch layers, holding the normalised weights, replace ours."""
     return _replace(copy.deepcopy(module), lambda _, part: part.folded() if isinstance(part, SpectralLayer) else part)

@@ -1,4 +1,4 @@
-"""What an estimator keeps beside its model, as JSON."""
+"""What an estimator keeps beside its models, as JSON."""
 
 from typing import Any
 
@@ -38,15 +38,15 @@ def describe(estimator: Any) -> dict[str, Any]:
     }
 
 
-def rebuild(description: dict[str, Any], model: VDUQ, device: str) -> Any:
-    """Return the fitted estimator around ``model``."""
+def rebuild(description: dict[str, Any], models: list[VDUQ], device: str) -> Any:
+    """Return the fitted estimator around its models."""
     estimator = _KINDS[description["kind"]](**description["settings"] | {"device": device})
     fitted = description["fitted"]
     for name in (*(name for name in _INPUT_ATTRIBUTES if name in fitted), *estimator.STORED):
         value = fitted[name]
         setattr(estimator, name, np.array(value["values"], value["dtype"]) if isinstance(value, dict) else value)
     estimator.encoder_ = TableEncoder.from_json(description["columns"])
-    estimator._adopt(model)
+    estimator._adopt(*models)
     return estimator
 
 

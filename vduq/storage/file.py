@@ -33,9 +33,14 @@ def save(model: Any, path: PathLike) -> None:
         True
     """
     estimator = None if isinstance(model, VDUQ) else estimators.describe(model)
-    description, tensors = models.describe(model if estimator is None else model.model_)
-    header = {"version": VERSION, "written_by": vduq.__version__, "model": description, "estimator": estimator}
-    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    described = [models.describe(each) for each in ([model] if estimator is None else model.models_)]
+    header = {"version": VERSION, "written_by": vduq.__version__, "estimator": estimator}
+    header["models"] = [description for description, _ in described]
+    copies = {
+        f"{number}.{name}": tensor.detach().cpu().contiguous().clone()
+        for number, (_, tensors) in enumerate(described)
+        for name, tensor in tensors.items()
+    }
     content = safetensors.torch.save(copies, {_METADATA_KEY: json.dumps(header)})
     with atomic_path(path) as partial:
         partial.write_bytes(content)
@@ -79,8 +84,11 @@ def load(
     }
     try:
         with state.seeded(0):
-            model = models.rebuild(header["model"], tensors, parts).to(device).eval()
-        return model if header["estimator"] is None else estimators.rebuild(header["estimator"], model, device)
+            found = [
+                models.rebuild(description, models.under(str(number), tensors), parts).to(device).eval()
+                for number, description in enumerate(header["models"])
+            ]
+        return found[0] if header["estimator"] is None else estimators.rebuild(header["estimator"], found, device)
     except (LookupError, TypeError) as error:
         raise ValueError(f"{path} is damaged: its description does not fit its contents ({error!r})") from error
 

@@ -63,12 +63,16 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor], given: dict
                 raise LookupError(f"{name} has shape {tuple(tensors[name].shape)}")
             tensor.copy_(tensors[name])
     for prefix, module in _stored_by_module(model, description).items():
-        own = {name.removeprefix(f"{prefix}."): each for name, each in tensors.items() if name.startswith(f"{prefix}.")}
         try:
-            module.load_state_dict(own)
+            module.load_state_dict(under(prefix, tensors))
         except RuntimeError as error:
             raise ValueError(f"{prefix} does not have the structure that was saved: {error}") from error
     return model
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors whose names start with ``prefix`` and a dot, without those."""
+    return {name.removeprefix(f"{prefix}."): each for name, each in tensors.items() if name.startswith(f"{prefix}.")}
 
 
 def _part(name: str, description: dict[str, Any] | None, given: Any) -> Any:

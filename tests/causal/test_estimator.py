@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+
+from vduq import TreatmentEffectEstimator
+from vduq.causal.effects import with_treatment
+
+
+def study(rows, seed=0):
+    """Treatment is confounded by x, and nobody with x above 1 is treated."""
+    generator = np.random.default_rng(seed)
+    X = generator.uniform(-2, 2, (rows, 1))
+    T = generator.random(rows) < np.where(X[:, 0] > 1, 0, 0.5 - 0.2 * X[:, 0])
+    return 10 + 3 * np.sin(X[:, 0]) + T * X[:, 0] + 0.2 * generator.standard_normal(rows), T, X
+
+
+def quick(**settings):
+    return TreatmentEffectEstimator(**{"max_steps": 25, "random_state": 0, **settings})
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    Y, T, X = study(300)
+    return quick().fit(Y, T, X=X)
+
+
+def test_effects_and_recommendations(fitted):
+    X = np.array([[-1.5], [-0.7], [0.5], [2.0]])
+    np.testing.assert_allclose(fitted.effect(X)[:3], X[:3, 0], atol=0.15)
+    assert fitted.recommend(X).tolist() == ["do not treat", "do not treat", "treat", "defer"]
+    assert fitted.recommend(X[:3], defer_rate=0, higher_is_better=False).tolist() == ["treat", "treat", "do not treat"]
+    assert (fitted.recommend(study(300)[2], defer_rate=0.2) == "defer").mean() == pytest.approx(0.2, abs=0.005)
+
+
+def test_variances_are_those_of_gpytorchs_joint_posterior(fitted):
+    X = np.linspace(-2, 2, 7)[:, None]
+    model, x = fitted.model_, fitted._inputs(X)
+    with torch.no_grad():
+        joint = model.gp(model.embed(torch.cat([with_treatment(x, 0), with_treatment(x, 1)]))).covariance_matrix[0]
+    contrast = np.c_[-np.eye(7), np.eye(7)] * fitted.y_scale_
+    covariance = contrast @ joint.numpy() @ contrast.T
+    np.testing.assert_allclose(fitted.effect_std(X), np.sqrt(np.diag(covariance)), rtol=1e-3)
+    lower, upper = fitted.ate_interval(X, alpha=0.05)
+    assert (upper - lower) / 2 == pytest.approx(1.96 * np.sqrt(covariance.mean()), rel=1e-2)
+    np.testing.assert_allclose(np.diff(fitted.effect_interval(X), axis=0)[0], 3.29 * fitted.effect_std(X), rtol=1e-3)
+
+
+def test_named_arms_cannot_flip_the_sign():
+    Y, T, X = study(50)
+    names, expected = np.where(T, "drug", "placebo"), quick().fit(Y, T, X=X).effect(X)
+    np.testing.assert_allclose(quick(control="placebo").fit(Y, names, X=X).effect(X), expected)
+    unsaid = quick().fit(Y, names, X=X)
+    with pytest.raises(ValueError, match="which of .* is the control"):
+        unsaid.effect(X)
+    np.testing.assert_allclose(unsaid.effect(X, T0="placebo", T1="drug"), expected, atol=1e-3)
+    np.testing.assert_allclose(unsaid.effect(X, T0="drug", T1="placebo"), -expected, atol=1e-3)
+    lower, upper = unsaid.effect_interval(X, T0="drug")
+    assert (lower < -expected).all() and (-expected < upper).all()
+
+
+def test_a_binary_outcome_gives_a_difference_of_probabilities():
+    generator = np.random.default_rng(0)
+    X, T = generator.uniform(-1, 1, (1500, 1)), generator.integers(0, 2, 1500)
+    estimator = quick(max_steps=200, num_inducing=16).fit(generator.random(1500) < 0.25 + 0.5 * T, T, X=X)
+    lower, upper = estimator.ate_interval(X, alpha=0.01)
+    assert 0.35 < lower < 0.5 < upper < 0.65
+    rows = torch.cat([with_treatment(estimator._inputs(X[:1]), arm) for arm in (0, 1)])
+    draws = estimator.model_.sample_latent(rows, 20_000).softmax(2)[..., 1].diff(dim=1)
+    assert estimator.effect(X[:1]) == pytest.approx(draws.mean().item(), abs=0.005)
+    assert estimator.effect_std(X[:1]) == pytest.approx(draws.std().item(), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("T", "settings", "message"),
+    [
+        ([1, 1, 1], {}, "exactly two arms; it has 1"),
+        ([0, 1, 2], {}, "exactly two arms; it has 3"),
+        ([0, 1], {}, "X has 3, T has 2"),
+        ([0, None, 1], {}, "row 1 has none"),
+        (["a", "b", "a"], {"control": "c"}, "control must be one of"),
+        ([0, 1, 0], {"outcome": "binary"}, "Y must hold 0 and 1"),
+    ],
+)
+def test_bad_studies_are_named(T, settings, message):
+    with pytest.raises(ValueError, match=message):
+        quick(**settings).fit([1.0, 2.0, 3.0], T, X=[[0], [1], [2]])
