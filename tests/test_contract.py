@@ -12,6 +12,7 @@ import vduq
 from tests.support import assert_same_prediction, assert_same_weights, make_data, needs_cuda
 from vduq import baselines, metrics
 from vduq.networks import MLP, ResidualMLP
+from vduq.optim import Vadam
 
 
 def network(bound=0.95):
@@ -23,12 +24,20 @@ def plain(task, x, y):
     return kind.from_data(network(None), x, y)
 
 
+def vadam(task, x, y):
+    model = plain(task, x, y)
+    optimizer = Vadam(model.parameters(), len(x), lr=0.03, initial_precision=3000.0)
+    return baselines.WeightPosterior(model, optimizer, passes=4)
+
+
 BUILDERS = {
     "vduq": lambda task, x, y: vduq.VDUQ.from_data(network(), x, y, task=task, num_inducing=8),
     "dkl": lambda task, x, y: baselines.deep_kernel_learning(MLP(3, 16, 2), x, y, task=task, num_inducing=8),
     "plain": plain,
     "ensemble": lambda task, x, y: baselines.DeepEnsemble(plain(task, x, y) for _ in range(2)),
     "dropout": lambda task, x, y: baselines.MCDropout(plain(task, x, y), passes=4),
+    "backprop": lambda task, x, y: baselines.BayesByBackprop(plain(task, x, y), 1200, initial_precision=1e3, passes=4),
+    "vadam": vadam,
     "sngp": lambda task, x, y: baselines.SNGP.from_data(network(), x, y, task=task, num_random_features=64),
 }
 PROBLEMS = [("regression", 1), ("regression", 2), ("classification", 3)]
@@ -40,7 +49,8 @@ def fitted(request):
     torch.manual_seed(0)
     x, y = make_data(task, 120, outputs)
     model = BUILDERS[name](task, x, y)
-    vduq.fit(model, x, y, epochs=30, batch_size=40, lr=0.02, seed=0, progress=False)
+    method = {"optimizer": model.optimizer} if name == "vadam" else {"lr": 0.02}
+    vduq.fit(model, x, y, epochs=30, batch_size=40, seed=0, progress=False, **method)
     return model, x, y
 
 

@@ -3,16 +3,20 @@
 from vduq.baselines.deep_kernel import deep_kernel_learning
 from vduq.baselines.dropout import MCDropout
 from vduq.baselines.ensemble import DeepEnsemble
-from vduq.baselines.networks import GaussianNetwork, SoftmaxNetwork, SquaredErrorNetwork
+from vduq.baselines.networks import GaussianNetwork, PlainNetwork, SoftmaxNetwork, SquaredErrorNetwork
 from vduq.baselines.sngp import SNGP, RandomFourierFeatures
+from vduq.baselines.weight_posterior import BayesByBackprop, WeightPosterior
 
 __all__ = [
     "SNGP",
+    "BayesByBackprop",
     "DeepEnsemble",
     "GaussianNetwork",
     "MCDropout",
+    "PlainNetwork",
     "RandomFourierFeatures",
     "SoftmaxNetwork",
     "SquaredErrorNetwork",
+    "WeightPosterior",
     "deep_kernel_learning",
 ]

@@ -68,8 +68,7 @@ class SoftmaxNetwork(LinearHeadNetwork):
 
     def predict_batch(self, x: Tensor) -> Prediction:
         """Predict one batch without checking it."""
-        logits = self(x)
-        return ClassificationPrediction.from_draws(logits.softmax(1)[None], logits.new_zeros(len(logits)))
+        return _softmax_prediction(self(x))
 
 
 class SquaredErrorNetwork(LinearHeadNetwork):
@@ -118,3 +117,48 @@ class GaussianNetwork(LinearHeadNetwork):
     def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw_std = self(x).chunk(2, dim=1)
         return mean, (functional.softplus(raw_std) + _MIN_STD).square()
+
+
+class PlainNetwork(Predictor):
+    """Gives ``loss`` and ``predict`` to any module that outputs logits, or means with a known noise level.
+
+    Args:
+        network: A module from inputs to ``(rows, num_outputs)``.
+        num_outputs: The number of classes or targets.
+        task: ``"regression"`` or ``"classification"``.
+        noise_std: The standard deviation of a regression's noise.
+    """
+
+    def __init__(self, network: nn.Module, num_outputs: int, *, task: str, noise_std: float = 1.0) -> None:
+        super().__init__(task, num_outputs)
+        checks.whole_number("num_outputs", num_outputs, minimum=2 if task == "classification" else 1)
+        checks.positive("noise_std", noise_std)
+        self.network, self.noise_std = network, noise_std
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the network's output."""
+        output = self.network(x)
+        if output.shape[1:] != (self.num_outputs,):
+            raise ValueError(f"network must return shape (rows, {self.num_outputs}); got {tuple(output.shape)}")
+        return output.to(state.reference_tensor(self).dtype)
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the mean negative log-likelihood."""
+        if self.task == "classification":
+            return cross_entropy(self(x), y)
+        errors, observed = squared_errors(self(x), y)
+        variance = self.noise_std**2
+        return 0.5 * (errors / variance + observed * math.log(2 * math.pi * variance)).sum(1).mean()
+
+    def predict_batch(self, x: Tensor) -> Prediction:
+        """Predict one batch without checking it."""
+        output = self(x)
+        if self.task == "classification":
+            return _softmax_prediction(output)
+        return RegressionPrediction.from_columns(
+            output, torch.zeros_like(output), torch.full_like(output, self.noise_std**2)
+        )
+
+
+def _softmax_prediction(logits: Tensor) -> Prediction:
+    return ClassificationPrediction.from_draws(logits.softmax(1)[None], logits.new_zeros(len(logits)))

@@ -43,8 +43,8 @@ class Batches:
             if hasattr(self.loader.sampler, "set_epoch"):
                 self.loader.sampler.set_epoch(epoch)
             for owner in (self.loader, self.loader.sampler):
-                if getattr(owner, "generator", None) is not None:
-                    owner.generator.manual_seed(order_seed)  # type: ignore[union-attr]
+                if (generator := getattr(owner, "generator", None)) is not None:
+                    generator.manual_seed(order_seed)
             yield from self._from_loader(self.loader)
             return
         order = torch.randperm(len(self.x), generator=torch.Generator().manual_seed(order_seed))

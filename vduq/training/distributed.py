@@ -30,7 +30,7 @@ class Processes:
         launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
         if launched and not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
         together = dist.is_available() and dist.is_initialized()
         self.count = dist.get_world_size() if together else 1
         self.rank = dist.get_rank() if together else 0

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from vduq import checks, state
 from vduq.files import PathLike
+from vduq.optim import VOGN
 from vduq.training.batches import Batches
 from vduq.training.checkpoint import Run
 from vduq.training.distributed import Loss, Processes
@@ -81,6 +82,8 @@ def fit(
     optimizer = resolve_optimizer(model, optimizer, scheduler, lr, weight_decay)
     device = state.reference_tensor(model).device
     processes = Processes(device)
+    if isinstance(optimizer, VOGN) and (autocast or processes.count > 1):
+        raise ValueError("optimizer VOGN computes its own gradients, so it cannot use autocast or several processes")
     if isinstance(scheduler, str):
         checks.one_of("scheduler", scheduler, ("one_cycle",))
         scheduler, scheduler_interval = one_cycle(optimizer, epochs * train.steps(processes.count)), "step"
@@ -153,6 +156,9 @@ def _train_epoch(
         value.backward()
         return value.detach()
 
+    def step(x: Tensor, y: Tensor) -> Any:
+        return optimizer.step(model, x, y) if isinstance(optimizer, VOGN) else optimizer.step(partial(closure, x, y))
+
     model.train()
     getattr(model, "before_epoch", lambda: None)()
     after_step = getattr(model, "after_step", None)
@@ -160,7 +166,7 @@ def _train_epoch(
     rows = 0
     for x, y in batches:
         # The sum stays on the device: reading it here would make every step wait.
-        total += optimizer.step(partial(closure, x, y)) * len(x)  # type: ignore[operator]
+        total += step(x, y) * len(x)
         rows += len(x)
         if after_step is not None:
             after_step(x, y)
