@@ -14,6 +14,7 @@ with warnings.catch_warnings():
 from vduq.model import VDUQ
 from vduq.predictions import ClassificationPrediction, RegressionPrediction
 from vduq.training import History, fit
+from vduq.version import __version__
 
 if TYPE_CHECKING:
     from vduq.causal import TreatmentEffectEstimator
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from vduq.estimators import VDUQClassifier, VDUQRegressor
     from vduq.storage import load, save
 
-__version__ = "0.1.0"
 __all__ = [
     "VDUQ",
     "ClassificationPrediction",
@@ -30,6 +30,7 @@ __all__ = [
     "TreatmentEffectEstimator",
     "VDUQClassifier",
     "VDUQRegressor",
+    "__version__",
     "export",
     "fit",
     "load",
@@ -44,7 +45,7 @@ _LAZY_NAMES = {
     "load": "storage",
     "save": "storage",
 }
-_LAZY_MODULES = ("baselines", "datasets", "experiments", "metrics", "networks", "plots")
+_LAZY_MODULES = ("baselines", "datasets", "experiments", "metrics", "networks", "optim", "plots")
 
 
 def __getattr__(name: str) -> Any:

@@ -56,7 +56,7 @@ def export(model: VDUQ | FrozenVDUQ, path: PathLike, example_input: Any) -> None
     graph, rows = _NamedOutputs(frozen).eval(), ({0: torch.export.Dim("rows", min=1)},)
     with atomic_path(path) as partial, _quiet_exporter():
         if suffix == ".onnx":
-            names = {"input_names": ["x"], "output_names": list(OUTPUTS[frozen.task])}
+            names: dict[str, Any] = {"input_names": ["x"], "output_names": list(OUTPUTS[frozen.task])}
             onnx: Any = torch.onnx.export(graph, (batch,), dynamic_shapes=rows, dynamo=True, verbose=False, **names)
             partial.write_bytes(onnx.model_proto.SerializeToString())
         else:

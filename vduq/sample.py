@@ -64,14 +64,14 @@ def sample_data(x: Any, y: Any, task: str, num_data: int | None = None, num_clas
 def _scan_loader(loader: DataLoader) -> tuple[Tensor, Tensor]:
     """Return a uniform sample of the inputs and every target. A loader may be sorted by class, so read it all."""
     kept: list[Tensor] = []
-    targets, keys = [], torch.empty(0)
+    targets: list[Tensor] = []
+    keys = torch.empty(0)
     for batch in loader:
         x, y = split_pair(batch)
         checks.finite(f"x in batch {len(targets)}", x)
         targets.append(y)
         keys, best = torch.cat([keys, torch.rand(len(x))]).topk(min(SAMPLE_ROWS, len(keys) + len(x)))
-        candidates = [*kept, *x]
-        kept = [row.clone() if index >= len(kept) else row for index in best.tolist() for row in [candidates[index]]]
+        kept = [kept[index] if index < len(kept) else x[index - len(kept)].clone() for index in best.tolist()]
     if not targets:
         raise ValueError("x must have at least one row; the DataLoader is empty")
     return torch.stack(kept), torch.cat(targets)

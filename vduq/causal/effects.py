@@ -37,7 +37,7 @@ def with_treatment(x: Tensor, treated: Tensor | float) -> Tensor:
 
 def individual_effects(model: FrozenVDUQ, x: Tensor, coverage: float) -> Effects:
     """Return the effect at each row: on the mean, or on the probability of a binary outcome."""
-    parts = []
+    parts: list[tuple[Tensor, ...]] = []
     for mean, variance, covariance in _arms(model, x):
         if model.task == "regression":
             effect, std = mean[1] - mean[0], (variance.sum(0) - 2 * covariance).clamp_min(0).sqrt()

@@ -39,7 +39,8 @@ class TableEstimator(BaseEstimator):
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     @property
     def model_(self) -> VDUQ:
@@ -63,8 +64,7 @@ class TableEstimator(BaseEstimator):
             with state.seeded(source.randint(2**31 - 1), self.device), torch.enable_grad():
                 yield recipe
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _learn_inputs(self, X: Any) -> Tensor:

@@ -87,8 +87,8 @@ class SmallGP(nn.Module):
         # Only the ratio to the length scale matters so far. The blocks need inputs of about unit size.
         with torch.no_grad():
             largest = self.network.log_scales.max()
-            self.network.log_scales -= largest
-            self.log_lengthscale -= largest
+            self.network.log_scales.sub_(largest)
+            self.log_lengthscale.sub_(largest)
 
     def _embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return each row's features and noise variance."""

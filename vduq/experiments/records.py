@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 import torch
 
-import vduq
 from vduq.files import PathLike, write_text
+from vduq.version import __version__
 
 FORMAT = "vduq-record"
 VERSION = 1
 Configuration = dict[str, Any]
-_PACKAGE = Path(vduq.__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 
 
 @dataclass
@@ -109,7 +109,7 @@ def describe_hardware(device: str) -> dict[str, Any]:
 
 def describe_versions(extra: tuple[str, ...] = ()) -> dict[str, str]:
     """Return the versions of Python, vduq, its main dependencies and those of ``extra`` that are installed."""
-    versions = {"python": platform.python_version(), "vduq": vduq.__version__}
+    versions = {"python": platform.python_version(), "vduq": __version__}
     for name in ("torch", "gpytorch", "numpy", "scikit-learn", *extra):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

@@ -38,7 +38,7 @@ def configurations(scale: str) -> list[Configuration]:
         curve = curve | {"epochs": 200, "lr": 0.02, "scheduler": "one_cycle"}
         member = curve | {"epochs": 100, "lr": 0.01}
         moons = moons | {"epochs": 100, "scheduler": "one_cycle"}
-    runs = [
+    runs: list[Configuration] = [
         {"problem": "sinusoid", "method": "vduq", "noise": 0.05, "training": curve},
         {"problem": "noisy_sinusoid", "method": "vduq", "noise": 0.5, "training": curve},
         {"problem": "sinusoid", "method": "ensemble", "noise": 0.05, "members": 10, "training": member},

@@ -35,7 +35,8 @@ def entropy_map(
     x, y = flat(data[0]).reshape(-1, 2), flat(data[1])
     for label in np.unique(y):
         marker, colour = (("o", "black"), ("^", RED))[int(label) % 2]
-        axes.scatter(*x[y == label][:_POINTS_PER_CLASS].T, s=6, marker=marker, color=colour, linewidth=0)
+        shown = x[y == label][:_POINTS_PER_CLASS]
+        axes.scatter(shown[:, 0], shown[:, 1], s=6, marker=marker, color=colour, linewidth=0)
     axes.set(xlabel="$x_1$", ylabel="$x_2$", title=plain(title), xlim=(left, right), ylim=(bottom, top))
     return image
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv1d_input, conv2d_input
 
 from vduq.spectral.layer import PowerIterationLayer
 
@@ -50,7 +51,7 @@ class SpectralConv(PowerIterationLayer):
             with torch.enable_grad():
                 probe = torch.zeros_like(self.v, requires_grad=True)
                 return torch.autograd.grad(self._convolve(probe, self.weight.detach(), None), probe, vector)[0]
-        gradient = nn.grad.conv1d_input if len(self.kernel_size) == 1 else nn.grad.conv2d_input
+        gradient = conv1d_input if len(self.kernel_size) == 1 else conv2d_input
         return gradient(self.v.shape, self.weight, vector, self.stride, self._own_padding, self.dilation, self.groups)
 
     def forward(self, x: Tensor) -> Tensor:

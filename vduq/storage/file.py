@@ -10,11 +10,11 @@ from gpytorch.likelihoods import Likelihood
 from gpytorch.priors import Prior
 from torch import nn
 
-import vduq
 from vduq import checks, state
 from vduq.files import PathLike, atomic_path
 from vduq.model import VDUQ
 from vduq.storage import estimators, models
+from vduq.version import __version__
 
 VERSION = 1
 _METADATA_KEY = "vduq"
@@ -34,7 +34,7 @@ def save(model: Any, path: PathLike) -> None:
     """
     estimator = None if isinstance(model, VDUQ) else estimators.describe(model)
     described = [models.describe(each) for each in ([model] if estimator is None else model.models_)]
-    header = {"version": VERSION, "written_by": vduq.__version__, "estimator": estimator}
+    header = {"version": VERSION, "written_by": __version__, "estimator": estimator}
     header["models"] = [description for description, _ in described]
     copies = {
         f"{number}.{name}": tensor.detach().cpu().contiguous().clone()

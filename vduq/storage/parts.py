@@ -47,6 +47,12 @@ _KINDS: dict[str, tuple[type, Callable[..., Any], Callable[[Any], Description]]]
         networks.TableNetwork,
         lambda part: _attributes("in_features", "width", "spectral_bound")(part) | {"depth": len(part.expand)},
     ),
+    "reversible_mlp": (
+        networks.ReversibleMLP,
+        networks.ReversibleMLP,
+        _attributes("in_features", "width", "depth", "spectral_bound", "power_iterations"),
+    ),
+    "wide_resnet": (networks.WideResNet, networks.WideResNet, lambda part: part.settings),
     "noise_network": (
         networks.NoiseNetwork,
         networks.NoiseNetwork,
