@@ -26,7 +26,7 @@ def plain(task, x, y):
 
 def vadam(task, x, y):
     model = plain(task, x, y)
-    optimizer = Vadam(model.parameters(), len(x), lr=0.03, initial_precision=3000.0)
+    optimizer = Vadam(model.parameters(), 1200, lr=0.05, initial_precision=1e3)
     return baselines.WeightPosterior(model, optimizer, passes=4)
 
 

@@ -102,6 +102,38 @@ def test_frozen_is_plain_torch_with_the_same_numbers_and_never_changes(task):
     assert not any(parameter.requires_grad for parameter in frozen.parameters())
 
 
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("width", "depth", "activation"), [(8, 3, "relu"), (2, 1, "elu"), (8, 0, "tanh")])
+def test_frozen_shortcuts_keep_values_and_gradients(kernel, width, depth, activation):
+    x, y = make_data("classification", dtype=torch.float64)
+    features = ResidualMLP(3, width, depth, activation=activation).double()
+    model = scramble(vduq.VDUQ.from_data(features, x, y, task="classification", kernel=kernel, num_inducing=5))
+    for rows in (x[:1].requires_grad_(), x[:9].requires_grad_()):
+        live, frozen = (each.predict(rows, detach=False) for each in (model, model.frozen()))
+        assert_same_prediction(frozen, live, atol=1e-7)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(each.mutual_information.sum(), rows) for each in (frozen, live))
+        )
+    assert model.frozen().predict(1e200 * x[:1]).probs.isfinite().all()
+
+
+def test_mutual_information_is_the_entropy_less_that_of_the_draws():
+    model, x, _ = make_model("classification")
+    mean, variance = scramble(model).eval()(x)
+    draws = torch.distributions.Categorical(logits=mean + variance.sqrt() * model.draws.mT)
+    expected = torch.distributions.Categorical(draws.probs.mean(0)).entropy() - draws.entropy().mean(0)
+    torch.testing.assert_close(model.predict(x).mutual_information, expected)
+
+
+def test_the_training_loss_compiles_as_one_graph():
+    model, x, y = make_model("regression", dtype=torch.float64)
+    twin = copy.deepcopy(scramble(model))
+    torch.compiler.reset()
+    (model.loss(x, y) + torch.compile(twin.loss, fullgraph=True, backend="aot_eager")(x, y)).backward()
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+    torch.testing.assert_close(*([each.grad for each in copied.parameters()] for copied in (model, twin)))
+
+
 def test_the_live_model_follows_edits_that_leave_no_trace():
     model, x, _ = make_model("regression")
     before = model.predict(x).mean

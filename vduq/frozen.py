@@ -9,9 +9,9 @@ from torch import Tensor
 
 from vduq.gp.frozen import FrozenGP
 from vduq.gp.likelihoods import FrozenLikelihood
+from vduq.networks.folded import for_prediction
 from vduq.predictions import Prediction, drop_lone_column
 from vduq.predictor import Predictor
-from vduq.spectral import fold
 
 
 class FrozenVDUQ(Predictor):
@@ -23,7 +23,7 @@ class FrozenVDUQ(Predictor):
     def __init__(self, model: Any) -> None:
         super().__init__(model.task, model.num_outputs, model.input_shape)
         self.gp = FrozenGP(model.gp)
-        self.features = fold(model.features)
+        self.features = for_prediction(model.features)
         self.likelihood = FrozenLikelihood(model.likelihood, model.draws)
         self.noise_model = copy.deepcopy(model.noise_model)
         self._elements_per_row = model._working_elements_per_row()
@@ -50,6 +50,9 @@ class FrozenVDUQ(Predictor):
         with self._full_precision(features):
             noise_factor = None if self.noise_model is None else self.noise_model(features).T.exp()
             return self.likelihood(*self.gp(features), noise_factor)
+
+    def _to_inputs(self, x: Tensor) -> Tensor:
+        return x.to(self.gp.basis) if x.is_floating_point() else super()._to_inputs(x)
 
     def _evaluating(self) -> Any:
         return nullcontext()

@@ -56,10 +56,12 @@ class Predictor(nn.Module):
         x = self.check_inputs(x)
         if batch_size is None:
             batch_size = self._default_batch_size(x)
-        checks.whole_number("batch_size", batch_size)
+        else:
+            checks.whole_number("batch_size", batch_size)
+        one_batch = x.shape[0] <= batch_size
         with self._evaluating(), torch.set_grad_enabled(not detach):
-            first = self.predict_batch(state.to_inputs(x[:batch_size], self))
-            return first if len(x) <= batch_size else self._predict_remainder(first, x, batch_size)
+            first = self.predict_batch(self._to_inputs(x if one_batch else x[:batch_size]))
+            return first if one_batch else self._predict_remainder(first, x, batch_size)
 
     def check_inputs(self, x: Any, name: str = "x") -> Tensor:
         """Return ``x`` as a tensor, after checking its shape and that it is finite."""
@@ -79,6 +81,9 @@ class Predictor(nn.Module):
             checks.target_shape(name, y, len(y), self.num_outputs)
             checks.finite(name, y, allow_nan=self.num_outputs > 1)
 
+    def _to_inputs(self, x: Tensor) -> Tensor:
+        return state.to_inputs(x, self)
+
     def _evaluating(self) -> Any:
         return state.mode(self, training=False)
 
@@ -95,7 +100,7 @@ class Predictor(nn.Module):
         whole = {name: getattr(first, name).new_empty(len(x), *getattr(first, name).shape[1:]) for name in names}
         for start in range(0, len(x), batch_size):
             rows = slice(start, start + batch_size)
-            part = first if start == 0 else self.predict_batch(state.to_inputs(x[rows], self))
+            part = first if start == 0 else self.predict_batch(self._to_inputs(x[rows]))
             for name in names:
                 whole[name][rows] = getattr(part, name)
         return type(first)(**whole)

@@ -5,17 +5,13 @@ the inducing points, which makes the posterior exact.
 """
 
 import math
-import warnings
-from contextlib import suppress
 
 import torch
-from linear_operator.utils.errors import NanError, NotPSDError
-from linear_operator.utils.warnings import NumericalWarning
 from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from vduq.gp import conjugate, kernels
 from vduq.networks import NoiseNetwork, TableNetwork
+from vduq.training.lbfgs import minimise
 
 NOISE_FLOOR = 1e-6
 _LBFGS_ITERATIONS = 30
@@ -68,22 +64,12 @@ class SmallGP(nn.Module):
         """Fit the settings of the ordinary GP by L-BFGS, under wide Gaussian priors around their initial values."""
         parameters = [self.network.log_scales, *self.parameters(recurse=False)]
         priors = [(each, each.detach().clone(), 4.0 if each is self.log_noise else 2.0) for each in parameters]
-        options = {"max_iter": _LBFGS_ITERATIONS, "tolerance_change": 1e-5, "line_search_fn": "strong_wolfe"}
-        optimizer = torch.optim.LBFGS(parameters, **options)  # type: ignore[arg-type]
-        tried: list[tuple[float, Tensor]] = []
 
-        def closure() -> Tensor:
-            optimizer.zero_grad()
+        def objective() -> Tensor:
             penalty = sum(((value - centre) / std).square().sum() for value, centre, std in priors)
-            objective = self.train().loss(x, y) + 0.5 * penalty / len(x)
-            objective.backward()
-            tried.append((objective.item(), parameters_to_vector(parameters).detach()))
-            return objective.detach()
+            return self.train().loss(x, y) + 0.5 * penalty / len(x)
 
-        # A line search can overshoot to a kernel that cannot be factorised. The best point before that stands.
-        with suppress(NotPSDError, NanError), warnings.catch_warnings(category=NumericalWarning, action="ignore"):
-            optimizer.step(closure)
-        vector_to_parameters(min(tried, key=lambda attempt: attempt[0])[1], parameters)
+        minimise(objective, parameters, _LBFGS_ITERATIONS)
         # Only the ratio to the length scale matters so far. The blocks need inputs of about unit size.
         with torch.no_grad():
             largest = self.network.log_scales.max()

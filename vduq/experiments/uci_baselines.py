@@ -15,6 +15,7 @@ from vduq.estimators.schedule import split_rows, train_in_steps
 from vduq.networks import MLP
 from vduq.predictions import RegressionPrediction
 from vduq.predictor import Predictor
+from vduq.training.lbfgs import minimise
 
 _VALIDATION_FRACTION = 0.15
 _REFIT_ROWS = 2000
@@ -97,16 +98,8 @@ def exact_gp(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any
     """GPyTorch's exact GP with a Matérn-5/2 kernel and a length scale per column, fitted by its evidence."""
     model = _ExactGP(x, y).to(x)
     evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=settings["iterations"], line_search_fn="strong_wolfe")
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        loss = -evidence(model(x), y)
-        loss.backward()
-        return loss.detach()
-
     with gpytorch.settings.max_cholesky_size(len(x)):
-        optimizer.step(closure)
+        minimise(lambda: -evidence(model(x), y), model.parameters(), settings["iterations"])
         with torch.no_grad():
             latent = model.eval()(new)
             return RegressionPrediction(latent.mean, latent.variance, model.likelihood.noise.expand(len(new)))

@@ -9,6 +9,8 @@ from vduq.gp import kernels
 from vduq.gp.inducing import InducingPointGP
 
 _ROWS_PER_PASS = 512
+# Up to here the number of operations matters more than their size, and one that subtracts beats nine that multiply.
+_FEW_ROWS = 4
 
 
 class FrozenGP(nn.Module):
@@ -27,6 +29,7 @@ class FrozenGP(nn.Module):
     constant: Tensor
     prior_variance: Tensor
     lengthscale: Tensor
+    rate: Tensor
     alpha: Tensor | None
 
     @torch.no_grad()
@@ -58,20 +61,24 @@ class FrozenGP(nn.Module):
                 "prior_variance": scale + gp.jitter,
                 "lengthscale": lengthscale,
             }
+            if gp.kernel_name != "rq":
+                tensors["rate"] = kernels.exponent_rate(gp.kernel_name, lengthscale)
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.to(inducing, copy=True, memory_format=torch.contiguous_format))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the posterior mean and variance at each row, both ``(outputs, rows)``."""
-        features = features.clamp(-kernels.FAR, kernels.FAR)
         coordinates = self._coordinates(features)
         if self.kernel_name is not None:
             prior_variance = self.prior_variance
         else:
-            prior_variance = kernels.diagonal(self.kernel, features, len(self.basis))[:, None] + self.jitter
+            prior_variance = (
+                kernels.diagonal(self.kernel, features.clamp(-kernels.FAR, kernels.FAR), len(self.basis))[:, None]
+                + self.jitter
+            )
         mean = torch.baddbmm(self.constant, self.mean_weights, coordinates)
         variance = torch.baddbmm(prior_variance, self.variance_weights, coordinates * coordinates)
-        return mean.squeeze(1), variance.squeeze(1).clamp_min(0)
+        return mean.squeeze(1), variance.relu_().squeeze(1)
 
     def paired_covariance(self, a: Tensor, b: Tensor) -> Tensor:
         """Return the posterior covariance of each row of ``a`` with the same row of ``b``, ``(outputs, rows)``."""
@@ -86,9 +93,19 @@ class FrozenGP(nn.Module):
         return prior + (self.variance_weights[:, 0] * coordinates.square()).sum(1)
 
     def _coordinates(self, features: Tensor) -> Tensor:
-        if self.kernel_name is None:
-            return torch.bmm(self.basis, kernels.dense(self.kernel, self.points, features, len(self.basis)))
-        return torch.bmm(self.basis, self._correlation(self.points, features - self.centre))
+        name, basis = self.kernel_name, self.basis
+        if name is None:
+            return basis @ kernels.dense(
+                self.kernel, self.points, features.clamp(-kernels.FAR, kernels.FAR), len(basis)
+            )
+        if name != "rq" and not torch.compiler.is_compiling() and features.shape[0] <= _FEW_ROWS:
+            distances = torch.cdist(self.points, features - self.centre, compute_mode="donot_use_mm_for_euclid_dist")
+            return torch.bmm(
+                basis, kernels.decay(name, (distances.square() if name == "rbf" else distances) * self.rate)
+            )
+        return torch.bmm(
+            basis, self._correlation(self.points, (features - self.centre).clamp_(-kernels.FAR, kernels.FAR))
+        )
 
     def _prior_covariance(self, a: Tensor, b: Tensor) -> Tensor:
         if self.kernel_name is None:

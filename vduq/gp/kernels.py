@@ -50,14 +50,22 @@ def correlation(name: str, squared: Tensor, lengthscale: Tensor, alpha: Tensor |
     Returns:
         Correlations, ``(outputs, m, n)``.
     """
-    if name == "rbf":
-        return (squared * (-0.5 / lengthscale.square())).clamp_min(_DECAYED).exp()
     if name == "rq":
         assert alpha is not None
         return (-alpha * (squared / (2 * alpha * lengthscale.square())).log1p()).clamp_min(_DECAYED).exp()
-    exponent = (squared.sqrt() * (-math.sqrt(2 * _MATERN_SMOOTHNESS[name]) / lengthscale)).clamp_min(_DECAYED)
-    if name == "matern12":
-        return exponent.exp()
+    return decay(name, (squared if name == "rbf" else squared.sqrt()) * exponent_rate(name, lengthscale))
+
+
+def exponent_rate(name: str, lengthscale: Tensor) -> Tensor:
+    """Return what multiplies a Matérn kernel's distance, or the RBF kernel's squared distance, in the exponent."""
+    return -0.5 / lengthscale.square() if name == "rbf" else -math.sqrt(2 * _MATERN_SMOOTHNESS[name]) / lengthscale
+
+
+def decay(name: str, exponent: Tensor) -> Tensor:
+    """Return an RBF or Matérn kernel at unit output scale, given its exponent."""
+    exponent = exponent.clamp_min(_DECAYED)
+    if name in ("rbf", "matern12"):
+        return exponent.exp_()
     polynomial = 1 - exponent if name == "matern32" else 1 - exponent + exponent.square() / 3
     return polynomial * exponent.exp()
 

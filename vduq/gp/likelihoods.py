@@ -18,6 +18,7 @@ from vduq.predictions import ClassificationPrediction, Prediction, RegressionPre
 
 TRAINING_DRAWS = 10
 PREDICTION_DRAWS = 32
+_LN_2 = math.log(2)
 
 
 def default_likelihood(task: str, num_outputs: int) -> Likelihood:
@@ -138,18 +139,23 @@ def _std(variance: Tensor) -> Tensor:
 
 
 def _gaussian_predictive(mean: Tensor, variance: Tensor, noise: Tensor, factor: Tensor | None) -> Prediction:
+    if mean.shape[0] == 1 and factor is None:
+        return RegressionPrediction(mean[0], variance[0], noise.expand_as(mean)[0])
     noise = noise.reshape(-1, 1) if factor is None else noise * factor
     return RegressionPrediction.from_columns(mean.T, variance.T, noise.T)
 
 
 def _softmax_predictive(mean: Tensor, variance: Tensor, draws: Tensor) -> Prediction:
-    # Rows stay on the last axis, where the softmax over a few classes vectorises.
-    log_probs = torch.addcmul(mean, draws, _std(variance)).log_softmax(1)
-    probs = log_probs.exp()
-    average = probs.mean(0)
+    # Rows stay on the last axis, where a softmax over a few classes vectorises. Writing it out lets one
+    # exponential serve both the probabilities and each draw's entropy, and base 2 is the cheapest.
+    bits = torch.addcmul(mean / _LN_2, draws, _std(variance) / _LN_2)
+    bits -= bits.detach().amax(1, keepdim=True)
+    weights = bits.exp2()
+    totals = weights.sum(1, keepdim=True)
+    average = (weights / totals).mean(0)
     total = entropy(average, 0)
-    information = (total + (probs * log_probs).mean(0).sum(0)).clamp_min(0)
-    return ClassificationPrediction(average.T, total, information, variance.mean(0))
+    entropies = totals.log().addcdiv(bits.mul_(weights).sum(1, keepdim=True), totals, value=-_LN_2)
+    return ClassificationPrediction(average.T, total, (total - entropies.mean((0, 1))).relu(), variance.mean(0))
 
 
 def _probit_predictive(mean: Tensor, variance: Tensor, draws: Tensor) -> Prediction:

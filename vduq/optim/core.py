@@ -135,12 +135,10 @@ class VariationalOptimizer(Optimizer):
         draw: dict[Tensor, Tensor] = {}
         with torch.no_grad():
             for group, parameters in self._trainable():
-                roots = self._precisions(group, parameters)
-                torch._foreach_sqrt_(roots)
-                for parameter, root in zip(parameters, roots, strict=True):
-                    draw[parameter] = torch.addcdiv(
-                        parameter, standard_normal_like(parameter, generator), root, out=root
-                    )
+                stds = self._precisions(group, parameters)
+                torch._foreach_rsqrt_(stds)
+                for parameter, std in zip(parameters, stds, strict=True):
+                    draw[parameter] = torch.addcmul(parameter, standard_normal_like(parameter, generator), std, out=std)
         # Swapping the storage leaves the means untouched, and saves copying them twice.
         means = {parameter: parameter.data for parameter in draw}
         try:

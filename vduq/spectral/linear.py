@@ -78,13 +78,13 @@ class _IterateAndCap(torch.autograd.Function):
     def forward(ctx: Any, layers: Sequence[SpectralLinear], *stored: Tensor) -> tuple[Tensor, ...]:
         bound, lefts, rights = layers[0].bound, [layer.u for layer in layers], [layer.v for layer in layers]
         with torch.autocast(stored[0].device.type, enabled=False):
-            weights, u, v = torch.stack(stored), torch.stack(lefts).unsqueeze(2), torch.stack(rights).unsqueeze(2)
+            weights, u, v = torch.stack(stored), torch.stack(lefts), torch.stack(rights)
             for _ in range(layers[0].power_iterations):
-                v = power.unit((weights * u).sum(1).unsqueeze(2), v, dim=1)
-                image = torch.bmm(weights, v)
+                v = power.unit(torch.bmm(u.unsqueeze(1), weights).squeeze(1), v, dim=1)
+                image = torch.bmm(weights, v.unsqueeze(2)).squeeze(2)
                 u = power.unit(image, u, dim=1)
-            torch._foreach_copy_(lefts + rights, u.squeeze(2).unbind() + v.squeeze(2).unbind())
-            sigma = torch.linalg.vector_norm(image, dim=1, keepdim=True)
+            torch._foreach_copy_(lefts + rights, u.unbind() + v.unbind())
+            sigma = torch.linalg.vector_norm(image, dim=1).view(-1, 1, 1)
             factor = sigma.clamp_min(bound).reciprocal_().mul_(bound)
             capped = weights.mul_(factor)
         ctx.bound = bound
@@ -98,5 +98,5 @@ class _IterateAndCap(torch.autograd.Function):
         gradient = torch.stack(d_capped)
         # Where the cap binds, growth along u v' changes nothing but the divisor.
         through_sigma = (gradient * capped).sum((1, 2), keepdim=True).mul_(sigma > ctx.bound)
-        gradient.addcmul_(u * through_sigma, v.mT, value=-1 / ctx.bound).mul_(factor)
+        gradient.addcmul_(u.unsqueeze(2) * through_sigma, v.unsqueeze(1), value=-1 / ctx.bound).mul_(factor)
         return None, *gradient.unbind()

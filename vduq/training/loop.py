@@ -38,6 +38,7 @@ def fit(
     validation: Any = None,
     patience: int | None = None,
     autocast: bool | torch.dtype = False,
+    compile: bool = False,
     callback: Callable[[nn.Module, History], bool | None] | None = None,
     checkpoint: PathLike | None = None,
     seed: int | None = None,
@@ -65,6 +66,7 @@ def fit(
         validation: An ``(x, y)`` pair or a ``DataLoader``. The model ends with the weights that did best on it.
         patience: Stop after this many epochs without a lower validation loss.
         autocast: Run the network in bfloat16. The Gaussian process keeps its own precision.
+        compile: Pass the loss through ``torch.compile``. That takes a minute or so, and repays it in a long run.
         callback: Called with the model and the history after each epoch. Returning ``True`` stops the run.
         checkpoint: A file written after each epoch. If it exists, the run continues from it and ends with the
             weights that it would have reached without the interruption.
@@ -76,6 +78,7 @@ def fit(
         FloatingPointError: If the loss stops being finite. The last checkpoint is kept.
     """
     _check_options(model, epochs, batch_size, seed, autocast, progress)
+    checks.flag("compile", compile)
     checks.one_of("scheduler_interval", scheduler_interval, ("epoch", "step"))
     train = Batches(model, x, y, batch_size)
     held_out = _validation_batches(model, validation, patience, batch_size)
@@ -100,7 +103,8 @@ def fit(
             "weight_decay": None if weight_decay is None else float(weight_decay),
         }
         run.resume(checkpoint)
-    loss = _with_autocast(processes.shared_loss(model), device, autocast)
+    loss = processes.shared_loss(model)
+    loss = _with_autocast(torch.compile(loss) if compile else loss, device, autocast)
     history = run.history
     step_scheduler = scheduler if scheduler_interval == "step" else None
 
