@@ -54,6 +54,8 @@ def test_files_as_people_save_them(read, content):
         ("House prices\n" + CLEAN, {"skip_rows": 1}),
         ("House prices,,,\n" + CLEAN, {"skip_rows": 1}),
         (CLEAN.replace("sold\n", "sold\n,,GBP,\n"), {"units_row": True}),
+        (CLEAN + "Total,12,2180.75,\n", {"skip_footer": 1}),
+        (CLEAN + "Source: a survey\n", {"skip_footer": 1}),
         (SEMICOLONS.replace(".", ","), {"decimal": ","}),
         (SEMICOLONS.replace("1200", "1,200"), {"thousands": ","}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
@@ -90,6 +92,9 @@ def test_broken_files_name_the_cause(read, content, message):
 def test_options_for_codes_headers_and_single_columns(read):
     assert read("zip,n\n007,1\n01A,2\n", text_columns=["zip"]).zip.tolist() == ["007", "01A"]
     assert read("1,2\n3,4\n", header=False).to_dict("list") == {"column_1": [1, 3], "column_2": [2, 4]}
+    assert read("a,b\nTRUE,1\nfalse,2\nTrue,3\n").a.tolist() == [True, False, True]
+    assert read("a,b\nTRUE,1\nNA,2\n").a.tolist() == [True, pd.NA]
+    assert len(read("a,b\npart,1\ntotal,2\n", skip_footer=0)) == 2
     assert read("price\n1\n2\n", sep=",").price.tolist() == [1, 2]
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
 # A number as people write it: with a sign, a currency, grouped digits, a per cent sign or a short unit.
-_LIKE_A_NUMBER = r"[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:\s?[%$€£¥)]|\s[^\W\d]{1,3})?"
+_LIKE_A_NUMBER = r"[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:\s?[-%$€£¥)]|\s[^\W\d]{1,3})?"
 _TIME = r"(?:[T\s]\d{1,2}:\d{2}.*)?"
 _ISO_DATE = r"\d{4}[-/]\d{1,2}[-/]\d{1,2}" + _TIME
 _OTHER_DATE = r"(?:\d{1,2}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})" + _TIME
@@ -33,7 +33,7 @@ def parse_column(
     date_format: str | None = None,
     na_values: Collection[str] = (),
 ) -> pd.Series:
-    """Return a column of strings as numbers or dates if at least half look so, and otherwise as it is.
+    """Return a column of strings as booleans, or as numbers or dates if at least half look so, and otherwise as it is.
 
     Marks such as ``NA`` are gaps among numbers and dates, but may be real words elsewhere.
 
@@ -46,6 +46,9 @@ def parse_column(
     distinct = pd.Series(present.dropna().unique(), dtype=object)
     if distinct.empty:
         return present.astype(float) if text.isna().all() else text
+    if distinct.str.lower().isin(["true", "false"]).all():
+        truth = present.str.lower() == "true"
+        return truth.astype("boolean").mask(present.isna()) if present.hasnans else truth
 
     def mostly(pattern: str) -> bool:
         return present.isin(distinct[distinct.str.fullmatch(pattern)]).sum() >= present.count() / 2
@@ -75,6 +78,6 @@ def _complete(converted: pd.Series, present: pd.Series, kind: str) -> pd.Series:
     row = int(failed.argmax())
     value = present.iloc[row]
     cause = "first row" if row == 0 and failed.sum() == 1 else "odd cell"
-    if kind == "numbers" and re.fullmatch(r"[-+]?[\d.]*,[\d.,]+", value):
+    if kind == "numbers" and re.fullmatch(r"[-+]?[\d.\s]*,[\d.,]+", value):
         cause = "comma"
     raise CellError(f"column {present.name!r} looks like {kind}, but its row {row + 1} holds {value[:40]!r}", cause)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from vduq.datasets.cells import CellError, parse_column
 from vduq.files import PathLike
 
 MAX_COLUMNS = 2000
-_LAYOUT_REMEDY = "If a title stands above the header, pass skip_rows=1; if the separator was misjudged, pass sep"
+_TOTAL_LABEL = r"(?i)(grand )?(totals?|sum|average|mean):?"
+_LAYOUT_REMEDY = "If a title stands above the header, pass its number of lines as skip_rows; if the separator was misjudged, pass sep"
 _REMEDIES = {
     "date order": "Say which part is the day, for example with date_format='%d/%m/%Y'",
     "comma": "For a decimal comma pass decimal=','; for one that groups digits, thousands=','",
@@ -30,6 +32,7 @@ def read_table(
     thousands: str | None = None,
     date_format: str | None = None,
     skip_rows: int = 0,
+    skip_footer: int | None = None,
     units_row: bool = False,
     header: bool | None = None,
     na_values: Collection[str] = (),
@@ -48,6 +51,8 @@ def read_table(
         thousands: The character that groups digits.
         date_format: A ``strftime`` pattern, for dates that do not start with the year.
         skip_rows: Lines of title above the header.
+        skip_footer: Rows of totals or notes at the end. By default there must be none, and a last row labelled
+            as a total is refused.
         units_row: Skip the row below the header.
         header: Whether the first row holds names. By default it must, and one of numbers is refused.
         na_values: Further texts that mark a gap.
@@ -58,6 +63,7 @@ def read_table(
     """
     checks.one_of("decimal", decimal, (".", ","))
     checks.whole_number("skip_rows", skip_rows, minimum=0)
+    checks.whole_number("skip_footer", skip_footer or 0, minimum=0)
     checks.flag("units_row", units_row)
     path = Path(path).expanduser()
     text_columns, na_values = ([each] if isinstance(each, str) else list(each) for each in (text_columns, na_values))
@@ -68,7 +74,7 @@ def read_table(
             # A stored index is a column if it has a name, and otherwise only row numbers.
             frame = frame.reset_index(drop=not any(frame.index.names))
             return frame.astype({name: "category" for name in text_columns if name in frame})
-        frame = _name_columns(_read_cells(path, sep, encoding, skip_rows), header, units_row)
+        frame = _name_columns(_read_cells(path, sep, encoding, skip_rows, skip_footer), header, units_row)
         options = {"decimal": decimal, "thousands": thousands, "date_format": date_format, "na_values": na_values}
         columns = {
             name: column.mask(column.isin(["", *na_values])).astype("category")
@@ -105,7 +111,7 @@ def check_width(columns: int) -> None:
         raise ValueError(f"the table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
-def _read_cells(path: Path, sep: str | None, encoding: str, skip_rows: int) -> pd.DataFrame:
+def _read_cells(path: Path, sep: str | None, encoding: str, skip_rows: int, skip_footer: int | None) -> pd.DataFrame:
     """Return every cell as stripped text, without blank rows and columns."""
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")
@@ -126,13 +132,18 @@ def _read_cells(path: Path, sep: str | None, encoding: str, skip_rows: int) -> p
         raise ValueError(f"it is empty, or its rows do not form a table ({error}). {_LAYOUT_REMEDY}") from None
     cells = cells.map(str.strip, na_action="ignore")
     cells = cells[cells.fillna("").ne("").any(axis=1)]
+    cells = cells.iloc[: len(cells) - (skip_footer or 0)]
+    last = cells.iloc[-1].dropna() if len(cells) > 2 else pd.Series(dtype=str)
+    totals = [column for column, text in last.items() if re.fullmatch(_TOTAL_LABEL, text)]
+    if skip_footer is None and any((cells[column].iloc[1:] == last[column]).sum() == 1 for column in totals):
+        raise ValueError("its last row looks like a total. Pass skip_footer=1 to drop it, or skip_footer=0 to keep it")
     cells = cells.loc[:, cells.fillna("").ne("").any()]
     short = cells.isna().any(axis=1).to_numpy()
     if short.any():
         found = cells.iloc[short.argmax()].dropna()
         raise ValueError(
             f"the row that starts {''.join(found[:1])[:40]!r} has {len(found)} of {cells.shape[1]} cells. "
-            f"Remove it if it is a note or was cut short. {_LAYOUT_REMEDY}"
+            f"If it is a closing note or was cut short, pass skip_footer=1. {_LAYOUT_REMEDY}"
         )
     return cells
 

@@ -9,7 +9,7 @@ import importlib
 import time
 import traceback
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -86,7 +86,8 @@ def run_study(
         parallel = joblib.Parallel(jobs if scheduler is None else -1, batch_size=1, return_as="generator_unordered")
         for done, (path, result) in enumerate(parallel(tasks), 1):
             if isinstance(result, Record):
-                result.write(path)
+                if not path.exists():
+                    result.write(path)
                 for checkpoint in path.parent.glob(f"{path.stem}.checkpoint*"):
                     checkpoint.unlink()
             else:
@@ -131,7 +132,7 @@ def _plan(study: str, scale: str, results_dir: PathLike | None, only: Collection
             configurations = [configuration for configuration in configurations if configuration[key] in wanted]
     if not configurations:
         raise ValueError(f"only leaves no runs: the {study} study does not combine {', '.join(sorted(wanted))}")
-    folder = records.find_results_dir(results_dir)
+    folder = records.find_results_dir(results_dir).absolute()
     return {records.record_path(folder, study, module.VERSION, each): each for each in configurations}
 
 
@@ -170,7 +171,7 @@ def _run_one(
         checks.finite("metrics", torch.tensor(list(outcome.metrics.values()), dtype=torch.float64))
     except Exception:
         return path, traceback.format_exc()
-    return path, Record(
+    record = Record(
         study=study,
         study_version=module.VERSION,
         scale=scale,
@@ -185,3 +186,7 @@ def _run_one(
         seconds=round(time.perf_counter() - started, 2),
         cpu_seconds=round(time.process_time() - cpu_started, 2),
     )
+    # Written here too, so that it outlives a driver that dies. The driver writes it if the disk is not shared.
+    with suppress(OSError):
+        record.write(path)
+    return path, record

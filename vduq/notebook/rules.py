@@ -9,7 +9,20 @@ from vduq.checks import device, flag, fraction, positive
 from vduq.gp import KERNELS
 
 Rule = Callable[[str, Any], None]
-__all__ = ["Rule", "at_least", "device", "flag", "fraction", "kernel", "one_of", "positive", "scale", "seed", "text"]
+__all__ = [
+    "Rule",
+    "at_least",
+    "device",
+    "flag",
+    "fraction",
+    "kernel",
+    "one_of",
+    "optional",
+    "positive",
+    "scale",
+    "seed",
+    "text",
+]
 
 
 def at_least(minimum: int, at_most: float = float("inf")) -> Rule:
@@ -20,6 +33,11 @@ def at_least(minimum: int, at_most: float = float("inf")) -> Rule:
 def one_of(*options: Any) -> Rule:
     """Return the rule for a choice."""
     return partial(checks.one_of, options=options)
+
+
+def optional(rule: Rule) -> Rule:
+    """Return a rule that also allows ``None``."""
+    return lambda name, value: None if value is None else rule(name, value)
 
 
 def text(name: str, value: Any) -> None:

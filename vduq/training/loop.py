@@ -66,7 +66,7 @@ def fit(
         validation: An ``(x, y)`` pair or a ``DataLoader``. The model ends with the weights that did best on it.
         patience: Stop after this many epochs without a lower validation loss.
         autocast: Run the network in bfloat16. The Gaussian process keeps its own precision.
-        compile: Pass the loss through ``torch.compile``. That takes a minute or so, and repays it in a long run.
+        compile: Pass the loss through ``torch.compile``. That takes a minute or more, so only a long run gains.
         callback: Called with the model and the history after each epoch. Returning ``True`` stops the run.
         checkpoint: A file written after each epoch. If it exists, the run continues from it and ends with the
             weights that it would have reached without the interruption.
