@@ -246,6 +246,11 @@ def test_bad_arguments_are_named(change, message):
         vduq.VDUQ.from_data(**arguments | change)
 
 
+def test_a_value_that_overflows_the_models_precision_is_named():
+    with pytest.raises(ValueError, match="x, in the model's precision, must be finite, but row 1"):
+        make_model("regression")[0].predict([[0, 0, 0], [0, -1e60, 0]])
+
+
 def test_too_many_joint_rows_are_refused():
     with pytest.raises(ValueError, match="at most 10,000 rows"):
         make_model("regression")[0].sample_latent(torch.zeros(10_001, 3), 1)

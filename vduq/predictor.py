@@ -71,6 +71,8 @@ class Predictor(nn.Module):
         if expected is not None and (x.ndim != len(expected) + 1 or (x.ndim == 2 and x.shape[1:] != expected)):
             raise ValueError(f"{name} must have rows of shape {tuple(expected)}; got shape {tuple(x.shape)}")
         checks.finite(name, x)
+        if x.dtype == torch.float64 and x.numel() and max(-x.min(), x.max()) > torch.finfo(torch.float32).max:
+            checks.finite(f"{name}, in the model's precision,", self._to_inputs(x))
         return x
 
     def check_targets(self, y: Tensor, name: str = "y") -> None:

@@ -40,6 +40,11 @@ def test_label_sets_cover(blobs, coverage):
     assert sets[is_label].mean() == pytest.approx(coverage, abs=0.025) and sets.any(1).all()
 
 
+def test_nullable_labels_keep_their_values():
+    classifier = VDUQClassifier(max_steps=1).fit([[0], [1]], pd.Series([True, False], dtype="boolean"))
+    assert classifier.classes_.dtype == bool
+
+
 def test_bad_labels_are_named():
     X = np.zeros((2002, 1))
     for y, message in [

@@ -76,6 +76,12 @@ def test_text_in_a_column_of_numbers_is_refused_at_prediction():
         TableEncoder.fit(pd.DataFrame({"a": [1, 2]})).transform(pd.DataFrame({"a": ["many"]}))
 
 
+def test_periods_are_dates():
+    months = pd.DataFrame({"a": pd.period_range("2020", periods=30, freq="M")})
+    dates = months.assign(a=months.a.dt.to_timestamp())
+    np.testing.assert_array_equal(TableEncoder.fit(months).transform(months), TableEncoder.fit(dates).transform(dates))
+
+
 def test_limits_on_width():
     with pytest.raises(ValueError, match="2,001 columns"):
         TableEncoder.fit(pd.DataFrame(np.zeros((2, 2001))))

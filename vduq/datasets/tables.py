@@ -14,7 +14,9 @@ from vduq.files import PathLike
 
 MAX_COLUMNS = 2000
 _TOTAL_LABEL = r"(?i)(grand )?(totals?|sum|average|mean):?"
-_LAYOUT_REMEDY = "If a title stands above the header, pass its number of lines as skip_rows; if the separator was misjudged, pass sep"
+_LAYOUT_REMEDY = (
+    "If a title stands above the header, pass its line count as skip_rows; if the separator is wrong, pass sep"
+)
 _REMEDIES = {
     "date order": "Say which part is the day, for example with date_format='%d/%m/%Y'",
     "comma": "For a decimal comma pass decimal=','; for one that groups digits, thousands=','",

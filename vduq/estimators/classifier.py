@@ -110,7 +110,7 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
 def _check_labels(y: Any, rows: Any) -> np.ndarray:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
-    labels = column_or_1d(y, warn=True)
+    labels = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
     checks.same_length(X=rows, y=labels)
     if pd.isna(labels).any():
         raise ValueError(f"y must have a label in every row, but row {pd.isna(labels).argmax()} has none")

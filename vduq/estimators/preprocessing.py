@@ -121,6 +121,8 @@ def _parsed(column: pd.Series) -> pd.Series:
     """Return a column of Python objects or text as the numbers or dates that it may really hold."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
     if not _is_text(column):
         return column
     held = types.infer_dtype(column, skipna=True)

@@ -1,5 +1,6 @@
 """A chapter's numbers, stored in its outputs for the prose to quote and for the tests to check."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ def record(**values: Any) -> None:
         flat |= {f"{name}_{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
     numbers = {name: value if type(value) is int else float(value) for name, value in flat.items()}
     for name, number in numbers.items():
+        if not math.isfinite(number):
+            raise ValueError(f"{name} is {number}, which cannot be recorded")
         glue(name, number, display=False)
     _emit({"numbers": numbers})
 

@@ -1,5 +1,6 @@
 """The figures that the chapters share, in one colour-blind-safe style. Each function draws on the axes it is given."""
 
+from vduq.plots.animated import animation
 from vduq.plots.classification import entropy_map, reliability_diagram, score_histograms
 from vduq.plots.regression import band, calibration_curve, error_bars, regression_band, samples
 from vduq.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, panels, plain, use_style
@@ -12,6 +13,7 @@ __all__ = [
     "PURPLE",
     "RED",
     "SKY",
+    "animation",
     "band",
     "calibration_curve",
     "entropy_map",

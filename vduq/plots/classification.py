@@ -55,6 +55,6 @@ def score_histograms(axes: Axes, scores: Mapping[str, Any], *, name: str, bins: 
     edges = np.histogram_bin_edges(np.concatenate([flat(values) for values in scores.values()]), bins)
     for number, (label, values) in enumerate(scores.items()):
         shares = np.histogram(flat(values), edges)[0] / len(values)
-        axes.stairs(shares, edges, label=plain(label), linewidth=1.6, linestyle=("-", "--", ":")[number % 3])
+        axes.stairs(shares, edges, label=plain(label), linewidth=1.6, linestyle=("-", "--", ":", "-.")[number % 4])
     axes.set(xlabel=plain(name), ylabel="share of rows")
     axes.legend()

@@ -24,12 +24,13 @@ class Test:
 
 @dataclass(frozen=True)
 class Claim:
-    """Something that a source shows or states. Without a ``test`` it has not been run."""
+    """Something that a source shows or states. Without a ``test`` it has no verdict, though a page may show it."""
 
     where: str
     statement: str
     published: str
     test: Test | None = None
+    shown_in: str = ""
 
 
 def verdict(holds: pd.Series, *, full_scale: bool) -> str:

@@ -24,7 +24,7 @@ is checked on every seed. Our values are the mean ± standard deviation over see
 | reproduced at smaller scale | The same, under the cheaper protocol that the chapter describes |
 | not reproduced | It holds in at most {REFUTED_SHARE:.0%} of seeds, at the scale shown |
 | inconclusive | It holds in a share between those |
-| not run | No study covers the claim |
+| not run | No study covers the claim. A link leads to a page that examines it without a verdict over seeds |
 """
 
 
@@ -57,7 +57,7 @@ def render(results_dir: PathLike | None = None) -> str:
         lines += ["", f"## {source}", "", "| Where | Claim and rule | Published | Ours | Scale | Verdict |"]
         lines.append("|---" * 6 + "|")
         for row in rows.to_dict("records"):
-            where = f"[{row['where']}](../notebooks/{row['chapter']}.ipynb)" if row.get("chapter") else row["where"]
+            where = f"[{row['where']}]({row['page']})" if row["page"] else row["where"]
             claim = f"{row['claim']}." + (f" *Rule: {row['rule']}.*" if row.get("rule") else "")
             outcome = f"**{row['verdict']}** ({row['seeds']})" if row.get("seeds") else row["verdict"]
             cells = (where, claim, row["published"], row.get("ours", ""), row.get("scale", ""), outcome)
@@ -67,7 +67,7 @@ def render(results_dir: PathLike | None = None) -> str:
 
 def _judge(claim: Claim, found: tuple[str, pd.DataFrame] | None) -> dict[str, str]:
     if claim.test is None or found is None:
-        return {"verdict": "not run"}
+        return {"verdict": "not run", "page": claim.shown_in}
     scale, frame = found
 
     def runs(problem: str, method: str) -> pd.DataFrame:
@@ -80,5 +80,5 @@ def _judge(claim: Claim, found: tuple[str, pd.DataFrame] | None) -> dict[str, st
         "ours": claim.test.ours(runs),
         "scale": scale,
         "rule": claim.test.rule,
-        "chapter": claim.test.chapter,
+        "page": f"../notebooks/{claim.test.chapter}.ipynb",
     }
