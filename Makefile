@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+JOBS ?= 2
+DEVICE ?= cpu
+
+.PHONY: book test install lint notebooks scorecard bench
+
+book: $(VENV)/.book
+	$(BIN)/python -m tools.book quickstart
+
+test: lint
+	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 $(BIN)/pytest -n $(JOBS) --dist worksteal
+	$(BIN)/python -m tools.book
+
+install: $(VENV)/.dev
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: install
+	$(BIN)/python -m tools.chapters $(CHAPTERS)
+
+scorecard: install
+	$(BIN)/python -m vduq scorecard
+
+bench: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks --device $(DEVICE)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "vduq needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.book $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[$*]'
+	touch $@

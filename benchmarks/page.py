@@ -1,0 +1,114 @@
+"""The book's performance page, from the benchmark records."""
+
+from importlib import import_module
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from vduq.experiments import STUDIES, Record, load_records, read_record
+
+ROOT = Path(__file__).resolve().parent.parent
+RECORDS, PAGE = ROOT / "results" / "benchmarks", ROOT / "book" / "performance.md"
+_TEMPLATE = Path(__file__).with_name("performance.template.md")
+
+
+class Target(NamedTuple):
+    """A row of the page: the metric's name, what it is, and the limit that it should keep."""
+
+    metric: str
+    label: str
+    side: str
+    limit: float
+    unit: str = "×"
+
+
+_SMALL = {"toy": "Toy regression", "classes": "Ten classes", "ihdp": "IHDP"}
+TARGETS = {
+    "small_models": [
+        Target(f"{name}.{kind}", f"{_SMALL[name]}: {label}", side, limit)
+        for kind, label, side, limits in (
+            ("step", "speed of a training step, against stock", "at least", (3, 3.5, 2.5)),
+            ("compiled", "the same with `compile=True`", "at least", (3, 3.5, 2.5)),
+            ("row", "speed for one row, against stock", "at least", (15, 15, 15)),
+            ("batch", "time for 1,024 rows, against plain", "at most", (1.15, 1.6, 2)),
+        )
+        for name, limit in zip(_SMALL, limits, strict=True)
+    ],
+    "wide_resnet": [
+        Target("head.step", "Time of a training step with the head alone, against softmax", "at most", 1.03),
+        Target("full.step", "The same with full spectral normalisation", "at most", 1.10),
+        Target("predict", "Time of a prediction, against softmax", "at most", 1.03),
+        Target("ensemble", "Speed of a prediction, against an ensemble of five", "at least", 4.5),
+    ],
+    "optimisers": [
+        Target("adam", "Time of a Vadam step, against fused Adam", "at most", 1.5),
+        Target("backprop", "Speed of a Vadam step, against Bayes by Backprop", "at least", 1),
+    ],
+    "scale": [
+        Target("time_per_row", "Training time per row with 10⁶ rows, against 10⁴", "at most", 1.25),
+        Target("training_memory", "Growth of peak memory from 10⁴ to 10⁶ rows, beyond the data", "at most", 100, " MB"),
+        Target("prediction_memory", "Memory to predict 10⁶ rows, beyond input and output", "at most", 300, " MB"),
+        Target("100_classes", "Peak memory with 100 classes and 100 inducing points", "at most", 4000, " MB"),
+        Target("1000_classes", "Peak memory with 1,000 classes and 20 inducing points", "at most", 4000, " MB"),
+        Target("import", "`import vduq`, after torch", "at most", 1, " s"),
+    ],
+}
+
+
+def render() -> str:
+    """Return the text of the page, with a table for each device that has a record."""
+    tables = {
+        group: "\n\n".join(table(read_record(path)) for path in sorted(RECORDS.glob(f"{group}-*.json")))
+        for group in TARGETS
+    }
+    profile = {
+        name: value for group in TARGETS for name, value in read_record(RECORDS / f"{group}-cpu.json").metrics.items()
+    }
+    return _TEMPLATE.read_text(encoding="utf-8").format(**tables, **profile, costs=study_costs())
+
+
+def study_costs() -> str:
+    """Return each study's measured cost at book scale, and an estimate for its paper scale."""
+    lines = ["| Study | `book`, measured | `paper`, estimated |", "|---|---|---|"]
+    for study in STUDIES:
+        records = load_records(study)
+        seconds_per_epoch: dict[tuple[str, str], list[float]] = {}
+        for record in records:
+            seconds_per_epoch.setdefault(_kind(record.configuration), []).append(
+                record.cpu_seconds / _epochs(record.configuration)
+            )
+        planned = import_module(f"vduq.experiments.{study}").configurations("paper")
+        paper = sum(fmean(seconds_per_epoch[_kind(run)]) * _epochs(run) for run in planned)
+        lines.append(f"| `{study}` | {sum(each.cpu_seconds for each in records) / 3600:.1f} | {paper / 3600:.1f} |")
+    return "\n".join(lines)
+
+
+def _kind(configuration: dict[str, Any]) -> tuple[str, str]:
+    return configuration["problem"], configuration["method"]
+
+
+def _epochs(configuration: dict[str, Any]) -> int:
+    return configuration.get("training", {}).get("epochs", 1)
+
+
+def table(record: Record) -> str:
+    """Return one record's measurements beside their targets, as Markdown."""
+    lines = ["| What | Measured | Milliseconds | Target | |", "|---|---|---|---|---|"]
+    for metric, label, side, limit, unit in TARGETS[record.configuration["problem"]]:
+        value = record.metrics[metric]
+        shown = f"{value:,.{0 if unit == ' MB' else 2}f}{unit}"
+        if f"{metric}.low" in record.metrics:
+            shown += f" ({record.metrics[f'{metric}.low']:.2f}–{record.metrics[f'{metric}.high']:.2f})"
+        times = [
+            f"{name.rpartition('.')[2]} {ms:,.{2 if ms < 100 else 0}f}"
+            for name, ms in record.metrics.items()
+            if name.startswith(f"{metric}.ms.")
+        ]
+        met = value >= limit if side == "at least" else value <= limit
+        lines.append(
+            f"| {label} | {shown} | {', '.join(times)} | {side} {limit:,g}{unit} | {'met' if met else '**missed**'} |"
+        )
+    hardware, versions = record.hardware, record.versions
+    machine = f"one thread of {hardware['processor']}" if hardware["device"] == "cpu" else hardware["device"]
+    source = f"*Measured on {machine}, with torch {versions['torch']} and GPyTorch {versions['gpytorch']}.*"
+    return "\n".join([*lines, "", source])

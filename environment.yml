@@ -1,0 +1,25 @@
+# conda env create -f environment.yml && conda activate vduq && python -m tools.book quickstart
+# This is the CPU build of PyTorch. For a GPU, replace pytorch-cpu with pytorch-gpu.
+name: vduq
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pytorch-cpu>=2.9
+  - gpytorch>=1.14
+  - joblib>=1.4
+  - pandas>=2.2
+  - safetensors>=0.4.5
+  - scikit-learn>=1.6
+  - tqdm>=4.66
+  - typer>=0.15
+  - matplotlib-base>=3.9
+  - ipykernel>=6.29
+  - jupyter-book>=1.0.4,<2
+  - jupytext>=1.17
+  - papermill>=2.6
+  - pooch>=1.8
+  - pip
+  - pip:
+      - --editable .

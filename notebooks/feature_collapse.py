@@ -1,0 +1,202 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Feature collapse, and three ways to prevent it
+#
+# A Gaussian process judges an input by its distance from the data. Put a network in front, and it judges by distance in
+# *feature* space. What stops the network from mapping a distant input onto the data? This chapter redraws Figure 2 of
+# the paper {cite:p}`vduq`, and measures the three remedies of its Section 3 side by side.
+
+# %% tags=["parameters"]
+seed: int = 0  # Fixes the data and the initial weights
+device: str = "cpu"  # Where to train, such as cpu or cuda
+steps: int = 600  # Gradient steps for each model
+spectral_bound: float = 0.5  # The cap on each layer of the residual networks, below 1
+penalty_weight: float = 1.0  # The weight of the gradient penalty
+
+# %% tags=["hide-cell"]
+from vduq.notebook import check_parameters, record, record_figures, rules
+
+check_parameters(
+    globals(),
+    seed=rules.seed,
+    device=rules.device,
+    steps=rules.at_least(10),
+    spectral_bound=rules.fraction,
+    penalty_weight=rules.positive,
+)
+
+# %% [markdown]
+# ## The idea
+#
+# To tell two classes apart, a network needs one direction. Training rewards it for discarding the others, since that
+# packs each class more tightly around an inducing point. We would rather it were *bi-Lipschitz*, with a bounded
+# **stretch**:
+#
+# $$
+# 0 < L \;\le\; \frac{\lVert f(x) - f(x') \rVert}{\lVert x - x' \rVert} \;\le\; U .
+# $$
+#
+# The lower bound keeps distinct inputs distinct, and the upper one keeps the features smooth. There are three ways to
+# aim for it:
+#
+# | Remedy | How | Guarantee |
+# |---|---|---|
+# | Gradient penalty {cite:p}`duq` | Add $(\lVert \nabla_x \sum_j f_j \rVert - 1)^2$ to the loss | None: it acts at the training points, and in one direction |
+# | Spectral normalisation | Cap every layer of a residual network at $\kappa$ | $U$; and $L$ for the blocks, but not for the first layer |
+# | Reversible network {cite:p}`iresnet` | Capped residual blocks and nothing else | $L = (1 - \kappa)^\text{depth}$ and $U = (1 + \kappa)^\text{depth}$ |
+#
+# DUQ penalises the gradient of its class scores. Here the penalty is on the features, so that all the models can share
+# one head.
+#
+# ## Algorithm 1, line by line
+#
+# The paper gives no settings for its figure. We use two unit Gaussians at $(\pm 3, 0)$, and two features so that they
+# can be drawn. A fifth model, which is measured but not drawn, has the 128 features of the paper's other toy problems.
+
+# %%
+import time
+
+import pandas as pd
+import torch
+from torch import nn
+
+import vduq
+from vduq import datasets, metrics, plots
+from vduq.networks import MLP, ResidualMLP, ReversibleMLP
+
+plots.use_style()
+torch.manual_seed(seed)
+centres = torch.tensor([[-3.0, 0.0], [3.0, 0.0]], device=device)
+y = torch.arange(1000, device=device) % 2
+x, x_test = (centres[y] + torch.randn(1000, 2).to(device) for _ in range(2))
+
+
+def train(features, penalty=0.0):
+    # Inducing points from k-means on the features, and the length scale from their mean distance.
+    model = vduq.VDUQ.from_data(features.to(device), x, y, task="classification", num_inducing=4)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
+    started = time.perf_counter()
+    for _ in range(steps):
+        batch = torch.randint(len(x), (128,))
+        loss = model.loss(x[batch], y[batch])  # Normalise the weights, compute the features, then the ELBO.
+        if penalty:
+            inputs = x[batch].requires_grad_()
+            (gradient,) = torch.autograd.grad(features(inputs).sum(), inputs, create_graph=True)
+            loss = loss + penalty * (gradient.norm(dim=1) - 1).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()  # One step for the network and the Gaussian process together.
+        schedule.step()
+    return model.eval(), 1000 * (time.perf_counter() - started) / steps
+
+
+def plain():
+    return nn.Sequential(MLP(2, width=64, depth=3), nn.Linear(64, 2))
+
+
+trained = {
+    "No constraint": train(plain()),
+    "Gradient penalty": train(plain(), penalty_weight),
+    "Spectral": train(ResidualMLP(2, width=2, depth=4, spectral_bound=spectral_bound)),
+    "Reversible": train(ReversibleMLP(2, width=2, depth=4, spectral_bound=spectral_bound)),
+    "Spectral, 128 wide": train(ResidualMLP(2, width=128, depth=4, spectral_bound=spectral_bound)),
+}
+
+# %% mystnb={"figure": {"caption": "The paper's Figure 2, with two more remedies. The data are green. The grid is coloured by its log density under the data's distribution, from dark (far away) to yellow (near).", "name": "collapse-features"}, "image": {"alt": "A square grid around two blobs, and its image under four networks."}}
+grid = datasets.grid((-10, 10), (-10, 10), steps=41).to(device)
+log_density = (-torch.cdist(grid, centres).square() / 2).logsumexp(1).cpu()
+maps = {"Input": nn.Identity()} | {name: model.features for name, (model, _) in list(trained.items())[:4]}
+
+pictures, axes = plots.panels(5, height=2.3)
+for panel, (name, mapping) in zip(axes, maps.items(), strict=True):
+    with torch.no_grad():
+        panel.scatter(*mapping(grid).T.cpu(), c=log_density, s=3, linewidth=0, cmap="plasma")
+        panel.scatter(*mapping(x).T.cpu(), color=plots.GREEN, s=2, linewidth=0)
+    symbol = "x" if name == "Input" else "z"
+    panel.set(title=name, xlabel=f"${symbol}_1$", ylabel=f"${symbol}_2$", xticks=[], yticks=[])
+    panel.set_aspect("equal", adjustable="datalim")
+
+# %% [markdown]
+# ## Distortion and cost
+#
+# The length scale absorbs any overall factor, so what matters is how much the stretch *varies*. *Evenness* is its 1st
+# percentile over its 99th, among all pairs of grid points: 1 is no distortion, and 0 is collapse. *Far confidence* is the mean probability of the likelier
+# class on grid points more than five units from both centres. Times are from this one run.
+
+# %% mystnb={"figure": {"caption": "The stretch of every pair of grid points, relative to its median. A long left tail is collapse.", "name": "collapse-stretch"}, "image": {"alt": "Four histograms of the logarithm of the relative stretch."}}
+far = grid[torch.cdist(grid, centres).amin(1) > 5]
+rows, stretches = {}, {}
+for name, (model, milliseconds) in trained.items():
+    with torch.no_grad():
+        stretch = stretches[name] = (torch.pdist(model.features(grid)) / torch.pdist(grid)).cpu()
+    rows[name] = {
+        "accuracy": metrics.accuracy(model.predict(x_test), y),
+        "evenness": (stretch.quantile(0.01) / stretch.quantile(0.99)).item(),
+        "far confidence": model.predict(far).probs.amax(1).mean().item(),
+        "ms per step": milliseconds,
+    }
+
+spread, panel = plots.panels(height=2.8)
+relative = {name: (stretch / stretch.median()).log10().clamp_min(-2.5) for name, stretch in list(stretches.items())[:4]}
+plots.score_histograms(panel, relative, name="log₁₀ of the stretch over its median", bins=60)
+label = panel.set_ylabel("share of pairs")
+
+# %%
+table = pd.DataFrame(rows).T
+table.round(3)
+
+# %% [markdown]
+# All of them classify the data. The free network's evenness is {glue:text}`evenness_free:.3f`: as in the paper, it
+# has flattened the plane towards a line. The reversible network's is {glue:text}`evenness_reversible:.3f`. Its
+# smallest stretch is {glue:text}`smallest_stretch:.2f`, above its guarantee of {glue:text}`guarantee:.2f`.
+#
+# The gradient penalty leaves an evenness of {glue:text}`evenness_penalty:.3f`. It fixes the *length* of one gradient,
+# and a network can satisfy that while folding the plane. It also needs a second backward pass.
+#
+# ## A failure: the first layer can collapse too
+#
+# With two features, the spectrally normalised network's evenness is {glue:text}`evenness_spectral:.3f`, which
+# disagrees with the paper's picture. Its blocks keep their bound. But they come after a linear layer with no shortcut,
+# whose *largest* singular value is capped while the smallest is free to shrink:
+
+# %%
+first_layers = {name: trained[name][0].features.first for name in ("Spectral", "Spectral, 128 wide")}
+singular = {name: torch.linalg.svdvals(layer.normalized_weight()).tolist() for name, layer in first_layers.items()}
+singular = pd.DataFrame(singular, index=["largest singular value", "smallest"]).T
+singular.round(3)
+
+# %% [markdown]
+# With 128 features the evenness is {glue:text}`evenness_wide:.3f`. Only the reversible network, which has no such
+# layer, rules collapse out. Its price on images is that it may never downsample, and the
+# [next chapter](proposition_1.ipynb) shows what is lost by doing so.
+#
+# ## Things to try
+#
+# - `-p spectral_bound 0.95` weakens the guarantee to almost nothing. Does the measured evenness follow it?
+# - `-p steps 3000`: does the free network keep collapsing after it has stopped making errors?
+
+# %% tags=["remove-cell"]
+short = table.set_axis(["free", "penalty", "spectral", "reversible", "wide"])
+record(
+    accuracy=short["accuracy"].to_dict(),
+    evenness=short["evenness"].to_dict(),
+    far=short["far confidence"].to_dict(),
+    smallest_stretch=stretches["Reversible"].min(),
+    first_layer_ratio=singular.iloc[0, 1] / singular.iloc[0, 0],
+    guarantee=(1 - spectral_bound) ** 4,
+)
+record_figures(pictures=pictures, spread=spread)

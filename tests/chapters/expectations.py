@@ -1,0 +1,126 @@
+"""What each chapter must show, in three tiers: exact values, bands over seeds, and the prose's claims.
+
+A claim is an inequality over the chapter's recorded numbers. Any number under none of the tiers is a failure.
+"""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Chapter:
+    figures: tuple[str, ...]
+    claims: tuple[str, ...]
+    # Patterns of the numbers, and names of the figures, that involve no training.
+    exact: tuple[str, ...] = ()
+    # For the numbers with a prefix, the toy study's problem and method that give their bands.
+    study_bands: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+EXPECTATIONS = {
+    "quickstart": Chapter(
+        figures=("honesty", "ignorance"),
+        exact=("promised", "test_rows", "standard_error", "study_*", "*_linear", "*_constant"),
+        claims=(
+            "abs(held - promised) < 2.5 * standard_error",
+            "rmse_vDUQ < 0.9 * rmse_constant and nll_vDUQ < nll_constant",
+            "rmse_vDUQ > 0.9 * rmse_linear",
+            "epistemic_extreme > 3 * epistemic_typical",
+            "alarm_least < 0.6 * alarm_most",
+        ),
+    ),
+    "background": Chapter(
+        figures=("exact", "sparse", "deep"),
+        exact=("log_evidence", "exact_variance_far", "exact"),
+        claims=(
+            "largest_difference < 1e-8",
+            "exact_variance_far > 0.99",
+            "gap_few > gap_default > gap_many > 0 and smallest_gap > 0",
+            "error_plain < error_vduq < error_none",
+            "far_plain < far_none / 2 and far_plain < far_vduq / 2",
+        ),
+    ),
+    "toy_regression": Chapter(
+        figures=("bands", "joint", "starvation"),
+        exact=("target_std", "gap_*", "starvation"),
+        study_bands={
+            "vduq": ("sinusoid", "vduq"),
+            "noisy": ("noisy_sinusoid", "vduq"),
+            "ensemble": ("sinusoid", "ensemble"),
+            "gaussian": ("sinusoid", "gaussian_ensemble"),
+        },
+        claims=(
+            "largest_constant < 0.95 * 1.05",
+            "ensemble_error_at_left_end > 2 * ensemble_std_at_left_end",
+            "ensemble_rmse < vduq_rmse",
+            "vduq_std_on_data < vduq_std_between < vduq_std_far and vduq_std_far > 0.85 * vduq_prior_std",
+            "vduq_std_edge < 0.9 * vduq_prior_std",
+            "noisy_noise_std > 2 * vduq_noise_std",
+            "vduq_prior_std < target_std / 2 and vduq_truth_covered_away < 0.7",
+            "vduq_noise_std > 2 * vduq_rmse",
+            "gap_random_20 < gap_exact / 2 and gap_inducing_20 > 0.9 * gap_exact and gap_random_1024 > 0.9 * gap_exact",
+        ),
+    ),
+    "two_moons": Chapter(
+        figures=("maps",),
+        exact=("data_mean", "study_*"),
+        study_bands={name: ("moons", name) for name in ("softmax", "dkl", "vduq")},
+        claims=(
+            "largest_constant < 0.65 * 1.05",
+            "min(softmax_accuracy, dkl_accuracy, vduq_accuracy) >= 0.98",
+            "softmax_confidence_far > dkl_confidence_far > 0.75 > vduq_confidence_far",
+            "vduq_confidence_on_data > 0.95",
+            "study_softmax > study_dkl > study_vduq and study_uncapped < 0.75",
+            "study_accuracy_vduq_constant_rate < 0.75",
+            "stranded_accuracy == 0.5 and stranded_warnings == 1",
+        ),
+    ),
+    "feature_collapse": Chapter(
+        figures=("pictures", "spread"),
+        exact=("guarantee",),
+        claims=(
+            "min(accuracy_free, accuracy_penalty, accuracy_spectral, accuracy_reversible) > 0.98",
+            "max(evenness_free, evenness_penalty, evenness_spectral) < evenness_reversible / 2",
+            "first_layer_ratio < 0.2",
+            "smallest_stretch > guarantee",
+        ),
+    ),
+    "proposition_1": Chapter(
+        figures=("images",),
+        exact=("distance", "diameter", "guarantee"),
+        claims=(
+            "distance > 2 * diameter",
+            "stretch_reducing < 1e-4 and abs(twin_entropy_reducing - entropy_reducing) < 0.005",
+            "stretch_reversible > guarantee and twin_entropy_reversible > entropy_reversible",
+            "random_auroc > 0.95",
+        ),
+    ),
+    "vadam_vs_adam": Chapter(
+        figures=("fits", "distances", "batches", "minima"),
+        exact=("mean_beyond_mode", "distances"),
+        claims=(
+            "difference < 1e-10",
+            "mean_beyond_mode > 0",
+            "0.7 < ratio_vadam_1 < 1.3 and ratio_vadam_1 < ratio_vadam_8 < ratio_vadam_32 < ratio_vadam_128",
+            "0.8 < ratio_vogn_128 < 1.2",
+            "max(flat_vadagrad, flat_vadam) < flat_descent / 3",
+        ),
+    ),
+    "your_data": Chapter(
+        figures=("calibration",),
+        exact=("test_rows", "predictions", "nll_linear", "nll_constant"),
+        claims=("identical == 1", "nll_vDUQ < nll_constant / 2"),
+    ),
+    "your_network": Chapter(
+        figures=("layers", "histograms"),
+        exact=("test_rows", "standard_error", "largest_pretrained_constant", "layers"),
+        claims=(
+            "digits_accuracy > 0.95",
+            "largest_pretrained_constant > 30",
+            "min(accuracy_frozen, accuracy_tuned, accuracy_constrained) > 0.4",
+            "accuracy_frozen > accuracy_tuned - 2 * standard_error",
+            "entropy_frozen > 0.7 and variance_frozen < 0.6 and variance_constrained < 0.6",
+            "surviving_spread < 0.01",
+            "reload_difference == 0 and export_difference < 1e-3",
+        ),
+    ),
+}

@@ -1,0 +1,80 @@
+"""The committed notebooks, without running them."""
+
+import re
+
+import papermill
+import pytest
+
+from tests.chapters.tiers import outputs, problems
+from tools.chapters import CHAPTERS, COVER, COVER_CHAPTER, NOTEBOOKS, ROOT, first_picture, read_committed, read_source
+from vduq.notebook import MIME_TYPE, recorded
+
+every_chapter = pytest.mark.parametrize("name", CHAPTERS)
+
+
+@every_chapter
+def test_the_pair_matches(name):
+    def cells(notebook):
+        return [(c.cell_type, c.source, c.metadata.get("tags"), c.metadata.get("mystnb")) for c in notebook.cells]
+
+    assert cells(read_source(name)) == cells(read_committed(name)), f"run: make notebooks CHAPTERS={name}"
+
+
+@every_chapter
+def test_the_committed_outputs_pass_and_are_clean(name):
+    notebook = read_committed(name)
+    assert problems(name, notebook) == []
+    assert not [output for output in outputs(notebook) if output.get("name") == "stderr"]
+    texts = [output.get("text", "") + output.get("data", {}).get("text/plain", "") for output in outputs(notebook)]
+    assert not re.search(r"/tmp/|/home/|site-packages", " ".join(texts))
+
+
+@every_chapter
+def test_papermill_lists_every_parameter_with_its_help(name):
+    cells = read_committed(name).cells
+    index = next(number for number, cell in enumerate(cells) if "parameters" in cell.metadata.get("tags", ()))
+    declared = re.findall(r"^(\w+):", cells[index].source, re.MULTILINE)
+    listed = papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb")
+    assert list(listed) == declared and {"seed", "device"} <= set(declared)
+    assert all(parameter["help"] for parameter in listed.values())
+    assert set(declared) <= set(re.findall(r"\w+", cells[index + 1].source)), "each parameter needs a rule"
+
+
+def test_the_cover_is_the_chapters_current_figure():
+    assert (ROOT / COVER).read_bytes() == first_picture(read_committed(COVER_CHAPTER))
+
+
+def tampered(name, change):
+    notebook = read_committed(name)
+    for output in outputs(notebook):
+        change(output.get("data", {}).get(MIME_TYPE, {}))
+    return problems(name, notebook)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "failure"),
+    [
+        ("data_mean", 0.38, "exact: data_mean"),
+        ("softmax_confidence_on_data", 0.9, "band: softmax_confidence_on_data"),
+        ("largest_constant", 0.7, "claim: largest_constant"),
+    ],
+)
+def test_each_tier_goes_red_on_a_tampered_number(key, value, failure):
+    found = tampered("two_moons", lambda content: content.get("numbers", {}).update({key: value}))
+    assert [line for line in found if line.startswith(failure)]
+
+
+@every_chapter
+def test_no_number_can_be_changed_at_will(name):
+    for key in recorded(read_committed(name))["numbers"]:
+        edits = [lambda content, v=value, k=key: content.get("numbers", {}).update({k: v}) for value in (-1e4, 1e4)]
+        assert any(tampered(name, edit) for edit in edits), key
+
+
+@pytest.mark.parametrize(("figure", "failure"), [("exact", "figure: exact draws other"), ("deep", "band: deep[0]")])
+def test_a_tampered_figure_goes_red(figure, failure):
+    def shift(content):
+        if "figures" in content:
+            content["figures"][figure][0]["arrays"][0] = "241x2:" + " 99" * 12
+
+    assert [line for line in tampered("background", shift) if line.startswith(failure)]

@@ -1,0 +1,99 @@
+"""Every chapter through papermill, and papermill as its users type it."""
+
+import subprocess
+import sys
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+import vduq
+from tests.chapters.tiers import failed_claims, outputs, problems
+from tests.estimators.test_preprocessing import messy
+from tests.support import lacking, with_data
+from tools.chapters import CHAPTERS, NOTEBOOKS, execute, read_committed
+from vduq.notebook import recorded
+
+pytestmark = pytest.mark.chapter
+UNCAPPING_CELL = """
+from vduq.spectral import SpectralLinear
+build = SpectralLinear.__init__
+SpectralLinear.__init__ = lambda self, layer, bound, *others: build(self, layer, 1e9, *others)
+"""
+
+
+def papermill(folder, name, **parameters):
+    flags = [word for key, value in parameters.items() for word in ("-p", key, str(value))]
+    command = [sys.executable, "-m", "papermill", NOTEBOOKS / f"{name}.ipynb", "out.ipynb", *flags]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def succeeded(folder, name, **parameters):
+    result = papermill(folder, name, **parameters)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return nbformat.read(folder / "out.ipynb", as_version=4)
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_a_rerun_gives_the_chapters_numbers_and_figures(name, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if name == "your_network":
+        with_data(vduq.datasets.cifar10, "test")
+        with_data(vduq.datasets.svhn)
+        if not isinstance(try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str):
+            lacking("fetch the weights: python -c \"import timm; timm.create_model('resnet18.a1_in1k', True)\"")
+    assert problems(name, execute(read_committed(name))) == []
+
+
+def test_the_checks_go_red_without_the_spectral_constraint():
+    notebook = read_committed("two_moons")
+    notebook.cells.insert(1, nbformat.v4.new_code_cell(UNCAPPING_CELL))
+    assert "claim: largest_constant < 0.65 * 1.05" in problems("two_moons", execute(notebook))
+
+
+def test_another_seed_gives_new_figures_and_the_same_conclusions(tmp_path):
+    rerun = succeeded(tmp_path, "two_moons", seed=7)
+    assert recorded(rerun)["figures"] != recorded(read_committed("two_moons"))["figures"]
+    assert failed_claims("two_moons", rerun) == []
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"n_pionts": 20}, "unknown parameter 'n_pionts' (did you mean 'n_points'?)"),
+        ({"spectral": "false"}, "spectral must be True or False; got 'false'"),
+    ],
+)
+def test_a_bad_parameter_fails_by_name(tmp_path, parameters, message):
+    result = papermill(tmp_path, "two_moons", **parameters)
+    assert result.returncode != 0 and message in result.stderr
+
+
+def test_a_report_on_a_messy_file_with_hostile_names(tmp_path):
+    frame, price = messy(120)
+    table = frame.assign(id=[f"house-{n}" for n in range(120)], sold=frame.sold.ffill().bfill())
+    target = r"$\bad{price}$ <b>"
+    table[target] = price.mask(np.arange(120) == 3)
+    table.to_csv(tmp_path / "my.csv", sep=";", index=False, encoding="utf-8-sig")
+    table[table.town == "NA"][:5].drop(columns=[target]).to_csv(tmp_path / "new.csv", index=False)
+    succeeded(tmp_path, "your_data", path="my.csv", target=target, ignore="id", split_by="sold", predict_path="new.csv")
+    written = pd.read_csv(tmp_path / "vduq_report" / "predictions.csv")
+    new = table[table.town == "NA"][:5]
+    assert written.id.tolist() == new.id.tolist()
+    assert (written.prediction - price[new.index]).abs().median() < 5
+    np.testing.assert_allclose(
+        vduq.load(tmp_path / "vduq_report" / "model.vduq").predict(new[list(frame)]), written.prediction
+    )
+
+
+def test_a_report_on_grouped_classes_keeps_labels_as_text(tmp_path):
+    x = np.linspace(-1, 1, 80)
+    pd.DataFrame({"x": x, "shop": np.arange(80) % 8, "kind": np.where(x > 0, "<script>", "$a^$")}).to_parquet(
+        tmp_path / "my.pq"
+    )
+    report = succeeded(tmp_path, "your_data", path="my.pq", target="kind", split_by="shop")
+    pages = " ".join(output.get("data", {}).get("text/html", "") for output in outputs(report))
+    assert "&lt;script&gt;" in pages and "<script>" not in pages and "tex2jax_ignore" in pages
+    assert recorded(report)["numbers"]["test_rows"] == 20 and recorded(report)["numbers"]["headline"] >= 0.9

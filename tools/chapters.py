@@ -1,0 +1,75 @@
+"""Run chapters with papermill.
+
+python -m tools.chapters [NAME ...] reruns them from their .py files, and replaces the committed .ipynb files.
+"""
+
+import base64
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jupytext
+import nbformat
+import papermill
+
+from vduq.files import write_text
+
+ROOT = Path(__file__).resolve().parent.parent
+NOTEBOOKS = ROOT / "notebooks"
+CHAPTERS = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))
+# The front page and the README show this chapter's figure.
+COVER_CHAPTER, COVER = "two_moons", Path("book/two_moons.png")
+
+
+def read_source(name: str) -> Any:
+    """Return a chapter's .py file as a notebook without outputs."""
+    return jupytext.read(NOTEBOOKS / f"{name}.py")
+
+
+def read_committed(name: str) -> Any:
+    """Return a chapter's executed notebook."""
+    return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+
+
+def execute(notebook: Any, **parameters: Any) -> Any:
+    """Run a notebook on one thread in a scratch folder, and return it with its outputs."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "in.ipynb"), Path(folder, "out.ipynb")
+        nbformat.write(notebook, source)
+        options = {"cwd": folder, "progress_bar": False, "request_save_on_cell_execute": False}
+        return _normalised(papermill.execute_notebook(source, result, parameters, **options))
+
+
+def _normalised(notebook: Any) -> Any:
+    """Drop the times and paths that papermill adds, so that a rerun changes only what it computed differently."""
+    notebook.metadata.pop("papermill", None)
+    notebook.metadata["language_info"] = {"name": "python", "pygments_lexer": "ipython3"}
+    for number, cell in enumerate(notebook.cells):
+        cell["id"] = f"cell-{number}"
+        cell["metadata"] = {key: value for key, value in cell.metadata.items() if key in ("tags", "mystnb") and value}
+    return nbformat.from_dict(notebook)
+
+
+def first_picture(notebook: Any) -> bytes:
+    """Return the notebook's first figure as a PNG file."""
+    bundles = (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))
+    return base64.b64decode(next(bundle["image/png"] for bundle in bundles if "image/png" in bundle))
+
+
+def refresh(name: str, folder: Path = NOTEBOOKS) -> None:
+    """Run a chapter's .py file, and write the executed notebook into ``folder``."""
+    started = time.perf_counter()
+    notebook = execute(read_source(name))
+    write_text(folder / f"{name}.ipynb", nbformat.writes(notebook) + "\n")
+    if name == COVER_CHAPTER:
+        (folder.parent / COVER).write_bytes(first_picture(notebook))
+    print(f"Ran {name} in {time.perf_counter() - started:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    for chapter in sys.argv[1:] or CHAPTERS:
+        refresh(chapter)
