@@ -79,11 +79,17 @@ def likelihood_table(records: list[Record]) -> pd.DataFrame:
 
 
 def headlines(records: list[Record]) -> dict[str, float]:
-    """Return on how many regression sets vDUQ beats each baseline's mean NLL, and its extremes of coverage."""
-    means = to_frame(records).groupby(["problem", "method"]).mean().unstack().loc[list(UCI_SETS)]
-    wins = {f"wins_over_{name}": int((means.nll.vduq < means.nll[name]).sum()) for name in _BASELINES}
-    coverage = means.coverage.vduq
-    return wins | {"lowest_coverage": coverage.min(), "highest_coverage": coverage.max()}
+    """Return on how many sets vDUQ beats each baseline's mean NLL, and the extremes that the book remarks on."""
+    runs = to_frame(records)
+    means = runs.groupby(["problem", "method"]).mean().unstack()
+    energy = runs.query("problem == 'energy' and method == 'vduq'").nll
+    return {
+        **{f"wins_over_{name}": int((means.nll.vduq < means.nll[name]).sum()) for name in (*_BASELINES, "boosting")},
+        "lowest_coverage": means.coverage.vduq.min(),
+        "highest_coverage": means.coverage.vduq.max(),
+        "energy_median": energy.median(),
+        "energy_worst": energy.max(),
+    }
 
 
 def _regress(configuration: Configuration, split: datasets.Split, device: str) -> Any:
