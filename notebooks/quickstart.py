@@ -160,8 +160,15 @@ uci.likelihood_table(records)
 
 # %% [markdown]
 # vDUQ has the lower mean NLL on {glue:text}`study_wins_over_ngboost` of the eight sets against NGBoost, and on
-# {glue:text}`study_wins_over_ensemble` against the ensemble. Many gaps are within a standard error. Next are its error,
-# the coverage of its 90% intervals, and the CPU time of a fit on one thread.
+# {glue:text}`study_wins_over_ensemble` against the ensemble. Some gaps are within a standard error. Two rows need care:
+#
+# - On energy, vDUQ's median NLL is {glue:text}`study_energy_median:.2f`, but its worst split scores
+#   {glue:text}`study_energy_worst:.1f`. Very narrow intervals make a rare miss very costly.
+# - Wine has many duplicated rows. The exact GP can drive its noise towards zero and recite them, which is why its NLL is
+#   so low.
+#
+# Next are vDUQ's error, the coverage of its 90% intervals, and the CPU time of a fit on one thread. Coverage runs from
+# {glue:text}`study_lowest_coverage:.1%` to {glue:text}`study_highest_coverage:.1%`.
 
 # %%
 headings = {"rmse": "RMSE", "coverage": "90% coverage", "fit_seconds": "CPU seconds"}
@@ -169,7 +176,8 @@ experiments.summarise(records, headings, spread="sem", digits=2).xs("vduq", leve
 
 # %% [markdown]
 # For classification, the study compares `VDUQClassifier` with scikit-learn's gradient boosting, stopped early on
-# validation rows.
+# validation rows. vDUQ has the lower NLL on {glue:text}`study_wins_over_boosting` of the three sets, so choose it there
+# for its measure of ignorance, not for accuracy.
 
 # %%
 headings = {"accuracy": "accuracy", "nll": "NLL", "calibration_error": "calibration error"}

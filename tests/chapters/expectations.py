@@ -25,6 +25,7 @@ EXPECTATIONS = {
             "rmse_vDUQ < 0.9 * rmse_constant and nll_vDUQ < nll_constant",
             "rmse_vDUQ > 0.9 * rmse_linear",
             "epistemic_extreme > 3 * epistemic_typical",
+            "study_energy_worst > 3 * study_energy_median and study_wins_over_boosting <= 1",
             "alarm_least < 0.6 * alarm_most",
         ),
     ),
@@ -79,7 +80,7 @@ EXPECTATIONS = {
         exact=("guarantee",),
         claims=(
             "min(accuracy_free, accuracy_penalty, accuracy_spectral, accuracy_reversible) > 0.98",
-            "max(evenness_free, evenness_penalty, evenness_spectral) < evenness_reversible / 2",
+            "max(evenness_free, evenness_penalty, evenness_spectral, evenness_wide) < evenness_reversible / 2",
             "first_layer_ratio < 0.2",
             "smallest_stretch > guarantee",
         ),
