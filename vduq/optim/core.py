@@ -47,7 +47,7 @@ class VariationalOptimizer(Optimizer):
     @torch.no_grad()
     def posterior_std(self) -> list[Tensor]:
         """Return each parameter's standard deviations, in the groups' order. A frozen parameter's are zero."""
-        stds = {}
+        stds: dict[Tensor, Tensor] = {}
         for group, parameters in self._trainable():
             stds |= dict(zip(parameters, self._precisions(group, parameters), strict=True))
         every = [parameter for group in self.param_groups for parameter in group["params"]]
