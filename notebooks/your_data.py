@@ -42,9 +42,9 @@ decimal: str = "."  # The decimal mark
 thousands: str = ""  # The character that groups digits
 date_format: str = ""  # Such as %d/%m/%Y, for dates that do not start with the year
 skip_rows: int = 0  # Lines of title above the header
-skip_footer: int | None = None  # Rows of totals or notes at the end
+skip_footer: int = None  # Rows of totals or notes at the end
 units_row: bool = False  # Whether a row of units follows the header
-header: bool | None = None  # True or False settles whether a first row of numbers holds names
+header: bool = None  # True or False settles whether a first row of numbers holds names
 na_values: str = ""  # Further texts that mark a gap, separated by commas
 text_columns: str = ""  # Columns of categories that look like numbers, separated by commas
 
