@@ -32,7 +32,7 @@ class RegressionPrediction:
 
     @property
     def variance(self) -> Tensor:
-        """The variance of a new observation: epistemic plus noise."""
+        """The variance of a new observation, epistemic plus noise."""
         return self.epistemic_variance + self.noise_variance
 
     @property

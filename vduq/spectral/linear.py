@@ -43,7 +43,7 @@ class SpectralLinear(PowerIterationLayer):
         return torch.mv(self.weight.T, vector)
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
-        """Apply the layer. ``weight`` is for :func:`bind`, which has then advanced the iteration already."""
+        """Apply the layer. ``weight`` is for ``bind``, which has then advanced the iteration already."""
         if weight is None:
             alone = _can_share_a_step([self])
             weight = _IterateAndCap.apply([self], self.weight)[0] if alone else self.weight_for_forward()
