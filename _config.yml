@@ -8,9 +8,24 @@ execute: {execute_notebooks: "off"}
 bibtex_bibfiles: [book/references.bib]
 launch_buttons: {binderhub_url: ""}
 sphinx:
-  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx.ext.viewcode]
   recursive_update: true
   config:
+    # Jupyter Book's own list, less sphinx-thebe, whose script is declared twice and fails on every page.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx.ext.viewcode
+      - sphinx_book_theme
+      - sphinx_comments
+      - sphinx_copybutton
+      - sphinx_design
+      - sphinx_external_toc
+      - sphinx_togglebutton
+      - sphinxcontrib.bibtex
+    html_css_files: [book.css]
+    html_context: {default_mode: auto}
     autodoc_member_order: bysource
     autodoc_typehints: none
     autodoc_inherit_docstrings: false

@@ -146,7 +146,7 @@ alarm.to_frame().T.round().astype(int)
 #
 # The settings of vDUQ and of the networks were chosen on rows held out from the training part of the first split. The
 # table gives the test NLL, as mean ± standard error over splits. The last two columns are **published** figures over
-# twenty splits, with smaller networks: for MC dropout from its authors' repository, and for ensembles from
+# twenty splits, under their own settings: for MC dropout from its authors' repository, and for ensembles from
 # {cite:t}`card`.
 
 # %%

@@ -146,7 +146,7 @@ experiments.summarise(records, headings).loc["moons"]
 # %% [markdown]
 # At book scale, the first three rows agree with the paper. The `uncapped` row is not in the paper, and it shows that on this
 # problem the residual connections do most of the work: without any cap, the model is still unsure far from the data.
-# What the cap adds is a guarantee. The [scorecard](../book/scorecard.md) has the verdicts.
+# The cap adds a guarantee, for the blocks alone. The [scorecard](../book/scorecard.md) has the verdicts.
 #
 # ## A failure: features that run away
 #

@@ -42,7 +42,9 @@ def test_records_say_how_they_were_made_and_are_not_made_twice(study, tmp_path):
     records = experiments.run_study("small", results_dir=tmp_path)
     first = records[0]
     assert (first.scale, first.seed, first.counts, first.hardware["threads"]) == ("book", 0, {"train": 60}, 1)
-    assert torch.__version__.startswith(first.versions["torch"]) and first.seconds > 0 and len(first.arrays["curve"]) == 4
+    assert (
+        torch.__version__.startswith(first.versions["torch"]) and first.seconds > 0 and len(first.arrays["curve"]) == 4
+    )
     assert len({record.metrics["loss"] for record in records}) == 3
     assert experiments.run_study("small", results_dir=tmp_path) == records and len(study.epochs) == 12
     study.VERSION = 2
