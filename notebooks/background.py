@@ -52,8 +52,10 @@ check_parameters(
 # After observing $y = f(X) + \text{noise}$ of variance $\sigma^2$, the function at a new input is Gaussian with
 #
 # $$
-# \text{mean} = k(z, X)\,(K_{XX} + \sigma^2 I)^{-1} y, \qquad
-# \text{variance} = k(z, z) - k(z, X)\,(K_{XX} + \sigma^2 I)^{-1} k(X, z).
+# \begin{aligned}
+# \text{mean} &= k(z, X)\,(K_{XX} + \sigma^2 I)^{-1} y, \\
+# \text{variance} &= k(z, z) - k(z, X)\,(K_{XX} + \sigma^2 I)^{-1} k(X, z).
+# \end{aligned}
 # $$ (exact-gp)
 #
 # Far from the data $k(z, X)$ vanishes, and the prior returns. That is the property that vDUQ wants to keep.
@@ -106,8 +108,10 @@ legend = right.legend(loc="lower center", ncols=3)
 # $q(v) = N(\mu, S)$ with $S = RR^\top$. With $a = L^{-1} k(Z, z)$,
 #
 # $$
-# \text{mean}(z) = c + a^\top \mu, \qquad
-# \text{variance}(z) = \underbrace{k(z, z) - a^\top a}_{\text{what } u \text{ cannot tell}} + \underbrace{a^\top S\, a}_{\text{doubt about } u}.
+# \begin{aligned}
+# \text{mean}(z) &= c + a^\top \mu, \\
+# \text{variance}(z) &= \underbrace{k(z, z) - a^\top a}_{\text{what } u \text{ cannot tell}} + \underbrace{a^\top S\, a}_{\text{doubt about } u}.
+# \end{aligned}
 # $$ (sparse-gp)
 #
 # Training maximises the *evidence lower bound*, a sum over rows that minibatches can estimate:

@@ -268,7 +268,10 @@ legend = panel.legend()
 # an example from {cite:t}`casella`, without giving the formula. We take that book's test function,
 #
 # $$
-# h(x, y) = (x \sin 20y + y \sin 20x)^2 \cosh(x \sin 10x) + (x \cos 10y - y \sin 10x)^2 \cosh(y \cos 20y).
+# \begin{aligned}
+# h(x, y) = {} & (x \sin 20y + y \sin 20x)^2 \cosh(x \sin 10x) \\
+# & + (x \cos 10y - y \sin 10x)^2 \cosh(y \cos 20y).
+# \end{aligned}
 # $$
 #
 # It is zero at many places, so the final value says little. What differs is *flatness*, measured here as the mean of
