@@ -180,7 +180,7 @@ singular = pd.DataFrame(singular, index=["largest singular value", "smallest"]).
 singular.round(3)
 
 # %% [markdown]
-# Width does not help: with 128 features the evenness is {glue:text}`evenness_wide:.3f`. Only the reversible network, which has no such
+# Width helps little: with 128 features the evenness is {glue:text}`evenness_wide:.3f`. Only the reversible network, which has no such
 # layer, rules collapse out. Its price on images is that it may never downsample, and the
 # [next chapter](proposition_1.ipynb) shows what is lost by doing so.
 #

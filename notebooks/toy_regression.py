@@ -55,7 +55,7 @@ check_parameters(
 #
 # The data are the paper's: a sum of 30 cosines on $[-7, -3]$ and $[3, 7]$, with noise of standard deviation 0.05. So
 # is the model: four residual blocks of 128 units, and 20 inducing points. The authors' code trains for 500 epochs at a
-# constant rate. A one-cycle schedule reached the same validation error in 200, so this chapter uses that.
+# constant rate. This chapter is at a smaller scale: 200 epochs, with a one-cycle schedule.
 
 # %%
 import pandas as pd

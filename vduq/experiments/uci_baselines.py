@@ -1,7 +1,7 @@
 """What the regressor is compared with on the UCI sets. Each takes standardised rows and predicts new ones.
 
-All hold out the same share of rows for validation as the regressor does. The networks' size, learning rate and
-loss were chosen on validation rows.
+All hold out the same share of rows for validation as the regressor does. The networks' activation, loss,
+learning rate and weight decay were chosen on validation rows. Their size and number of steps were not tuned.
 """
 
 from typing import Any
