@@ -1,7 +1,8 @@
 """Data: the toy problems, the public benchmarks in their publishers' formats, and your own tables."""
 
-from vduq.datasets.benchmarks import Split, libsvm, uci
-from vduq.datasets.images import CIFAR10_CLASSES, cifar10, svhn
+from vduq.datasets.benchmarks import Split, australian_split, libsvm, uci
+from vduq.datasets.causal import CausalRows, CausalSplit, cemnist, ihdp
+from vduq.datasets.images import CIFAR10_CLASSES, cifar10, cifar100, mnist, standardise, svhn
 from vduq.datasets.sources import UCI_SETS, MissingDataError, data_dir, download
 from vduq.datasets.tables import read_table, split_target
 from vduq.datasets.toy import grid, sinusoid, sinusoid_function, two_moons
@@ -9,17 +10,25 @@ from vduq.datasets.toy import grid, sinusoid, sinusoid_function, two_moons
 __all__ = [
     "CIFAR10_CLASSES",
     "UCI_SETS",
+    "CausalRows",
+    "CausalSplit",
     "MissingDataError",
     "Split",
+    "australian_split",
+    "cemnist",
     "cifar10",
+    "cifar100",
     "data_dir",
     "download",
     "grid",
+    "ihdp",
     "libsvm",
+    "mnist",
     "read_table",
     "sinusoid",
     "sinusoid_function",
     "split_target",
+    "standardise",
     "svhn",
     "two_moons",
     "uci",

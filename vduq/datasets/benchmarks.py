@@ -6,10 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from vduq import checks
-from vduq.datasets.sources import LIBSVM_SETS, UCI_SETS, UCI_SPLITS, damaged, locate
+from vduq.datasets.sources import AUSTRALIAN_SPLIT_FILES, LIBSVM_SETS, UCI_SETS, UCI_SPLITS, damaged, locate
 from vduq.files import PathLike
 
-_LIBSVM_SHAPES = {"australian_scale": (690, 14), "a9a": (32_561, 123), "a9a.t": (16_281, 123)}
+_LIBSVM_SHAPES = {
+    "australian_scale": (690, 14),
+    "breast-cancer_scale": (683, 10),
+    "a1a": (1605, 123),
+    "a4a": (4781, 123),
+    "a9a": (32_561, 123),
+    "a9a.t": (16_281, 123),
+}
 
 
 class Split(NamedTuple):
@@ -47,7 +54,8 @@ def libsvm(name: str, *, root: PathLike | None = None) -> tuple[np.ndarray, np.n
     """Return a LIBSVM set as dense inputs and labels 0 or 1.
 
     Args:
-        name: ``"australian_scale"``, or ``"a9a"`` and ``"a9a.t"`` for Adult's training and test rows.
+        name: ``"australian_scale"``, ``"breast-cancer_scale"``, or ``"a9a"`` and ``"a9a.t"`` for Adult's training
+            and test rows. ``"a1a"`` and ``"a4a"`` are subsets of ``"a9a"``.
         root: The data folder; see :func:`data_dir`.
     """
     from sklearn.datasets import load_svmlight_file
@@ -63,8 +71,20 @@ def libsvm(name: str, *, root: PathLike | None = None) -> tuple[np.ndarray, np.n
     return x.toarray(), (y == y.max()).astype(np.int64)
 
 
-def _read_numbers(path: Path) -> np.ndarray:
+def australian_split(*, root: PathLike | None = None) -> Split:
+    """Return the halves of Australian that Khan et al. (2018) train and test on, with labels 0 or 1."""
+    parts = []
+    for file, columns in zip(AUSTRALIAN_SPLIT_FILES, (14, 1, 14, 1), strict=True):
+        path = locate("australian_split", f"libsvm/vadam_presplit/{file}", root)
+        values = _read_numbers(path, "australian_split")
+        if values.shape != (345, columns):
+            raise damaged("australian_split", path, f"shape {values.shape}, not {(345, columns)}")
+        parts.append(values if columns > 1 else values[:, 0].astype(np.int64))
+    return Split(*parts)
+
+
+def _read_numbers(path: Path, name: str = "uci") -> np.ndarray:
     try:
         return np.loadtxt(path, ndmin=2)
     except ValueError as error:
-        raise damaged("uci", path, error) from error
+        raise damaged(name, path, error) from error
