@@ -6,7 +6,6 @@ learning rate and weight decay were chosen on validation rows. Their size and nu
 
 from typing import Any
 
-import gpytorch
 import torch
 from torch import Tensor
 
@@ -15,7 +14,6 @@ from vduq.estimators.schedule import split_rows, train_in_steps
 from vduq.networks import MLP
 from vduq.predictions import RegressionPrediction
 from vduq.predictor import Predictor
-from vduq.training.lbfgs import minimise
 
 _VALIDATION_FRACTION = 0.15
 _REFIT_ROWS = 2000
@@ -82,24 +80,6 @@ def ngboost(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any:
     return RegressionPrediction(mean, torch.zeros_like(mean), std.square())
 
 
-class _ExactGP(gpytorch.models.ExactGP):
-    def __init__(self, x: Tensor, y: Tensor) -> None:
-        noise_floor = gpytorch.constraints.GreaterThan(1e-6)
-        super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood(noise_constraint=noise_floor))
-        self.mean = gpytorch.means.ConstantMean()
-        self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(2.5, ard_num_dims=x.shape[1]))
-        self.kernel.base_kernel.lengthscale = x.shape[1] ** 0.5
-
-    def forward(self, x: Tensor) -> Any:
-        return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
-
-
 def exact_gp(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any:
-    """GPyTorch's exact GP with a Matérn-5/2 kernel and a length scale per column, fitted by its evidence."""
-    model = _ExactGP(x, y).to(x)
-    evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-    with gpytorch.settings.max_cholesky_size(len(x)):
-        minimise(lambda: -evidence(model(x), y), model.parameters(), settings["iterations"])
-        with torch.no_grad():
-            latent = model.eval()(new)
-            return RegressionPrediction(latent.mean, latent.variance, model.likelihood.noise.expand(len(new)))
+    """GPyTorch's exact GP with a length scale per column."""
+    return baselines.ExactGP(x, y, settings["iterations"]).predict(new)

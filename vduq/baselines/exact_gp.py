@@ -1,0 +1,42 @@
+"""An ordinary exact Gaussian process, from GPyTorch's own parts."""
+
+from typing import Any
+
+import gpytorch
+import torch
+from torch import Tensor
+
+from vduq.predictions import RegressionPrediction
+from vduq.training.lbfgs import minimise
+
+
+class ExactGP(gpytorch.models.ExactGP):
+    """A Matérn-5/2 kernel with a length scale per column, fitted by its evidence when it is built.
+
+    Args:
+        x: Standardised inputs ``(rows, columns)``, best in float64. The cost is cubic in the rows.
+        y: Standardised targets ``(rows,)``.
+        iterations: Of L-BFGS.
+    """
+
+    def __init__(self, x: Tensor, y: Tensor, iterations: int = 40) -> None:
+        noise_floor = gpytorch.constraints.GreaterThan(1e-6)
+        super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood(noise_constraint=noise_floor))
+        self.mean = gpytorch.means.ConstantMean()
+        self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(2.5, ard_num_dims=x.shape[1]))
+        self.kernel.base_kernel.lengthscale = x.shape[1] ** 0.5
+        self.to(x)
+        evidence = gpytorch.mlls.ExactMarginalLogLikelihood(self.likelihood, self)
+        with gpytorch.settings.max_cholesky_size(len(x)):
+            minimise(lambda: -evidence(self(x), y), self.parameters(), iterations)
+
+    def forward(self, x: Tensor) -> Any:
+        """Return the prior at these rows."""
+        return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
+
+    @torch.no_grad()
+    def predict(self, x: Tensor) -> RegressionPrediction:
+        """Return the posterior at new rows."""
+        with gpytorch.settings.max_cholesky_size(len(self.train_targets)), gpytorch.settings.debug(False):
+            latent = self.eval()(x)
+            return RegressionPrediction(latent.mean, latent.variance, self.likelihood.noise.detach().expand(len(x)))

@@ -1,0 +1,70 @@
+"""The causal-effect variational autoencoder (Louizos et al., 2017), in the form of Jesson et al. (2020)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vduq.causal.baselines.parts import (
+    WIDTH,
+    DropoutMethod,
+    OutcomeNetwork,
+    PerArm,
+    encoder,
+    gaussian,
+    negative_log_likelihood,
+)
+from vduq.networks.mlp import Dropout
+
+_LATENTS, _KL_WEIGHT, _OUTPUT_DROPOUT = 16, 0.05, 0.5
+
+
+class _Autoencoder(OutcomeNetwork):
+    binary_columns: Tensor
+
+    def __init__(self, shape: tuple[int, ...], binary_columns: Tensor, dropout: float, binary: bool) -> None:
+        super().__init__(binary)
+        self.images = len(shape) > 1
+        self.register_buffer("binary_columns", binary_columns & (not self.images))
+        self.encode, self.latents = encoder(shape, 2, dropout), PerArm(2 * _LATENTS, dropout)
+        self.covariates = nn.Sequential(encoder((_LATENTS,), 2, dropout), nn.Linear(WIDTH, 2 * math.prod(shape)))
+        self.treatment = nn.Sequential(encoder((_LATENTS,), 2, dropout), Dropout(_OUTPUT_DROPOUT), nn.Linear(WIDTH, 2))
+        self.decode, self.outcomes = encoder((_LATENTS,), 2, dropout), PerArm(2, dropout, _OUTPUT_DROPOUT)
+
+    def forward(self, xt: Tensor) -> Tensor:
+        mean, std = gaussian(self.latents(self.encode(self._covariates(xt)), xt[:, -1]))
+        # All rows share the draw, as they share dropout masks, so that a row does not depend on its batch.
+        return self.outcomes(self.decode(mean + std * mean.new_empty(_LATENTS).normal_()), xt[:, -1])
+
+    def loss(self, xt: Tensor, y: Tensor) -> Tensor:
+        x, t = self._covariates(xt), xt[:, -1]
+        hidden = self.encode(x)
+        mean, std = gaussian(self.latents(hidden, t))
+        z = mean + std * torch.randn_like(std)
+        value = negative_log_likelihood(self.outcomes(self.decode(z), t), y[:, None], self.binary)
+        if not self.training:
+            return value
+        kl = _kl_divergence(mean, std) + _kl_divergence(*gaussian(self.latents(hidden, 1 - t)))
+        value = value + negative_log_likelihood(self.covariates(z), x, self.binary_columns)
+        return value + functional.cross_entropy(self.treatment(z), t.long()) + _KL_WEIGHT * kl
+
+    def _covariates(self, xt: Tensor) -> Tensor:
+        return 2 * xt[:, :-1] - 1 if self.images else xt[:, :-1]
+
+
+def _kl_divergence(mean: Tensor, std: Tensor) -> Tensor:
+    return (0.5 * (mean.square() + std.square() - 1) - std.log()).sum(1).mean()
+
+
+@dataclass(kw_only=True, eq=False)
+class CEVAE(DropoutMethod):
+    """Explains covariates, treatment and outcome by sixteen latent variables. Pixels must be from 0 to 1."""
+
+    epochs: int = 1000
+    dropout: float = 0.1
+
+    def _network(self, xt: Tensor) -> OutcomeNetwork:
+        binary_columns = ((xt == 0) | (xt == 1)).all(0)[:-1]
+        return _Autoencoder(self.input_shape_, binary_columns, self.dropout, self.binary_)
