@@ -59,6 +59,11 @@ class DeepEnsemble(Predictor):
         for member in self.members:
             getattr(member, "before_epoch", lambda: None)()
 
+    def after_step(self, x: Tensor, y: Tensor) -> None:
+        """Pass the end of a step on to the members that track it."""
+        for member in self.members:
+            getattr(member, "after_step", lambda x, y: None)(x, y)
+
     def predict_batch(self, x: Tensor) -> Prediction:
         """Predict one batch without checking it."""
         return mixture([member.predict_batch(x) for member in self.members])

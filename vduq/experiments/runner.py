@@ -23,7 +23,7 @@ from vduq.experiments import records
 from vduq.experiments.records import Configuration, Record
 from vduq.files import PathLike
 
-STUDIES = ("toy", "uci")
+STUDIES = ("toy", "uci", "cifar10")
 SCALES = ("book", "gpu", "paper")
 
 

@@ -43,6 +43,8 @@ class WideResNet(nn.Module):
         batch_norm: Pass ``False`` to cap the convolutions only.
         dropout: The share of activations to drop inside each block.
         power_iterations: Updates of each norm's estimate per training step.
+        patch: First fold each square of this many pixels a side into channels. That keeps every distance, and 2
+            quarters the cost, which a CPU can spend on width instead.
 
     Example:
         >>> import torch
@@ -61,6 +63,7 @@ class WideResNet(nn.Module):
         batch_norm: bool = True,
         dropout: float = 0.3,
         power_iterations: int = 1,
+        patch: int = 1,
     ) -> None:
         super().__init__()
         checks.whole_number("depth", depth, minimum=10)
@@ -72,11 +75,17 @@ class WideResNet(nn.Module):
             raise ValueError(f"input_shape must be (channels, height, width); got {input_shape}")
         for size in input_shape:
             checks.whole_number("each entry of input_shape", size)
+        checks.whole_number("patch", patch)
+        if input_shape[1] % patch or input_shape[2] % patch:
+            raise ValueError(f"patch must divide the height and width, {tuple(input_shape[1:])}; got {patch}")
         options: dict[str, Any] = {"batch_norm": batch_norm, "power_iterations": power_iterations}
         self.settings = {"depth": depth, "width": width, "input_shape": [int(size) for size in input_shape]}
         self.settings |= {"spectral_bound": spectral_bound, "dropout": dropout, **options}  # type: ignore[dict-item]
         self.in_channels, self.out_features = input_shape[0], 64 * width
-        layers: list[nn.Module] = [_convolution(self.in_channels, 16, 3)]
+        layers: list[nn.Module] = [_convolution(self.in_channels * patch**2, 16, 3)]
+        if patch > 1:
+            layers.insert(0, nn.PixelUnshuffle(patch))
+            self.settings["patch"] = patch
         channels = 16
         for group, outputs in enumerate((16 * width, 32 * width, 64 * width)):
             for index in range((depth - 4) // 6):

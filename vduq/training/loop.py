@@ -37,6 +37,7 @@ def fit(
     scheduler_interval: str = "epoch",
     validation: Any = None,
     patience: int | None = None,
+    augment: Callable[[Tensor], Tensor] | None = None,
     autocast: bool | torch.dtype = False,
     compile: bool = False,
     callback: Callable[[nn.Module, History], bool | None] | None = None,
@@ -65,6 +66,7 @@ def fit(
         scheduler_interval: Whether the scheduler advances each ``"epoch"`` or each ``"step"``.
         validation: An ``(x, y)`` pair or a ``DataLoader``. The model ends with the weights that did best on it.
         patience: Stop after this many epochs without a lower validation loss.
+        augment: Applied to the inputs of each training batch, on the model's device; see :class:`CropAndFlip`.
         autocast: Run the network in bfloat16. The Gaussian process keeps its own precision.
         compile: Pass the loss through ``torch.compile``. That takes a minute or more, so only a long run gains.
         callback: Called with the model and the history after each epoch. Returning ``True`` stops the run.
@@ -113,6 +115,8 @@ def fit(
             started = time.perf_counter()
             with state.seeded(state.derive_seed(run.seed, history.epochs, processes.rank), device):
                 batches = train.shuffled(run.seed, history.epochs, processes.rank, processes.count)
+                if augment is not None:
+                    batches = ((augment(inputs), targets) for inputs, targets in batches)
                 train_loss = processes.mean(_train_epoch(model, loss, optimizer, step_scheduler, batches))
                 _require_finite(train_loss, history.epochs)
                 processes.share_buffers(model)

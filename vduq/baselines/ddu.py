@@ -1,0 +1,108 @@
+"""DDU (Mukhoti et al., 2023): the density of a trained network's features."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vduq import checks, state
+from vduq.predictions import Prediction
+from vduq.predictor import Predictor
+
+# As a share of the mean variance. It keeps a dead feature, or a class with few rows, from a singular covariance.
+_RIDGE = 1e-4
+
+
+class ClassDensity(nn.Module):
+    """One full-covariance Gaussian for each class, weighted by the class's share of the rows.
+
+    Args:
+        num_features: The size of a row.
+        num_classes: The number of classes.
+    """
+
+    means: Tensor
+    whiteners: Tensor
+    log_weights: Tensor
+
+    def __init__(self, num_features: int, num_classes: int) -> None:
+        super().__init__()
+        self.register_buffer("means", torch.zeros(num_classes, num_features))
+        self.register_buffer("whiteners", torch.zeros(num_classes, num_features, num_features))
+        self.register_buffer("log_weights", torch.full((num_classes,), -math.inf))
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, labels: Tensor) -> "ClassDensity":
+        """Fit the Gaussians to ``(rows, num_features)`` by maximum likelihood."""
+        features, labels = features.cpu().double(), labels.cpu().reshape(-1).long()
+        identity = torch.eye(features.shape[1], dtype=torch.float64)
+        ridge = _RIDGE * float(features.var(0, correction=0).mean()) or _RIDGE
+        self.log_weights.fill_(-math.inf)
+        for label in labels.unique().tolist():
+            rows = features[labels == label]
+            root = torch.linalg.cholesky(rows.T.cov(correction=0) + ridge * identity)
+            self.means[label] = rows.mean(0)
+            self.whiteners[label] = torch.linalg.solve_triangular(root, identity, upper=False).T
+            normaliser = root.diagonal().log().sum() + 0.5 * len(root) * math.log(2 * math.pi)
+            self.log_weights[label] = math.log(len(rows) / len(features)) - normaliser
+        return self
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return the log density of each row."""
+        if not self.log_weights.isfinite().any():
+            raise RuntimeError("the density is not fitted yet: call fit_density(x, y) after training")
+        gaussians = zip(self.means, self.whiteners, strict=True)
+        squared = torch.stack([((features - mean) @ whitener).square().sum(1) for mean, whitener in gaussians], 1)
+        largest = torch.finfo(squared.dtype).max
+        return (self.log_weights - 0.5 * squared.nan_to_num(largest, largest)).logsumexp(1)
+
+
+class DDU(Predictor):
+    """A classifier that also says how usual an input's features are. Its predictions are the classifier's own.
+
+    The published method wraps a ``SoftmaxNetwork`` on a spectrally normalised network; a ``VDUQ`` works too. Train
+    it, call :meth:`fit_density`, and treat a low :meth:`log_density` as unfamiliar.
+
+    Args:
+        classifier: A model with a ``features`` network.
+        num_features: The size of that network's output; by default its ``out_features``.
+    """
+
+    def __init__(self, classifier: Predictor, num_features: int | None = None) -> None:
+        if getattr(classifier, "task", None) != "classification" or not hasattr(classifier, "features"):
+            raise ValueError("classifier must be a classification model with a features network")
+        super().__init__("classification", classifier.num_outputs, classifier.input_shape)
+        size: Any = num_features or getattr(classifier.features, "out_features", None)
+        checks.whole_number("num_features", size)
+        self.classifier: Any = classifier
+        self.density = ClassDensity(size, self.num_outputs).to(state.reference_tensor(classifier))
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the classifier's own loss."""
+        return self.classifier.loss(x, y)
+
+    def predict_batch(self, x: Tensor) -> Prediction:
+        """Predict one batch without checking it."""
+        return self.classifier.predict_batch(x)
+
+    def fit_density(self, x: Any, y: Any) -> None:
+        """Fit the density to the features of training rows."""
+        y = checks.as_rows("y", y)
+        checks.same_length(x=x, y=y)
+        self.check_targets(y)
+        self.density.fit(self._features(x), y)
+
+    def log_density(self, x: Any) -> Tensor:
+        """Return the log density of each row's features."""
+        return self.density(self._features(x))
+
+    @torch.no_grad()
+    def _features(self, x: Any) -> Tensor:
+        x = self.check_inputs(x)
+        with self._evaluating():
+            batches = x.split(self._default_batch_size(x))
+            return torch.cat([self.classifier.features(self._to_inputs(rows)) for rows in batches])
+
+    def _working_elements_per_row(self) -> int:
+        return self.classifier._working_elements_per_row()

@@ -1,0 +1,119 @@
+"""Tables 1 and 3 and Figure 5 of the paper: CIFAR-10, with SVHN and CIFAR-100 as unfamiliar images.
+
+Trained weights stay in ``networks`` beside the records, where git ignores them. An ensemble's members are the
+softmax networks with the next five seeds, and are trained only if they are not there.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from vduq import baselines, datasets
+from vduq.experiments import image_scores, image_training, records
+from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.runner import Context
+
+VERSION = 1
+SCALES = ("book", "gpu", "paper")
+MEMBERS = 5
+INDUCING_COUNTS = (10, 20, 50, 100)
+
+_WRN_28_10 = {"depth": 28, "width": 10, "patch": 1, "dropout": 0.3}
+_SGD = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4}
+_MUON = {"optimizer": "muon", "lr": 0.02, "convolution_lr": 0.08, "head_lr": 0.02, "weight_decay": 0.02}
+_SHARED = {"batch_size": 128, "padding": 4, "schedule": "triangle", "autocast": False}
+_NETWORK = {"book": {"depth": 10, "width": 2, "patch": 2, "dropout": 0.0}, "gpu": _WRN_28_10, "paper": _WRN_28_10}
+_TRAINING: dict[str, dict[str, Any]] = {
+    "book": _SHARED | _MUON | {"epochs": 4, "padding": 0},
+    "gpu": _SHARED | _SGD | {"epochs": 25, "autocast": True},
+    "paper": _SHARED | _SGD | {"epochs": 200, "schedule": "steps"},
+}
+_FREE, _CONVOLUTIONS, _ALL = (
+    {"spectral_bound": None},
+    {"spectral_bound": 3.0, "batch_norm": False},
+    {"spectral_bound": 3.0},
+)
+_GP = {"num_inducing": 10}
+# What each method changes, by section. Its entry in the scale's own settings applies on top.
+_METHODS: dict[str, dict[str, dict[str, Any]]] = {
+    "softmax": {"network": _FREE},
+    "vduq": {"network": _ALL, "head": _GP},
+    "vduq_free": {"network": _FREE, "head": _GP},
+    "vduq_convolutions": {"network": _CONVOLUTIONS, "head": _GP},
+    "sngp": {"network": _CONVOLUTIONS | {"spectral_bound": 6.0}},
+    "ddu": {"network": _CONVOLUTIONS},
+    "duq": {"network": _FREE, "head": {"lengthscale": 0.1, "penalty": 0.5, "momentum": 0.999}},
+    "sv_dkl": {"network": _FREE},
+    "convolutional_gp": {"head": {"num_inducing": 1000, "stride": 1}, "training": _MUON | {"weight_decay": 0.0}},
+}
+_PUBLISHED_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+    "sngp": {"network": {"dropout": 0.1}, "training": {"epochs": 250, "lr": 0.05, "weight_decay": 3e-4}},
+    "duq": {"training": {"lr": 0.05}},
+}
+_GPU_SETTINGS = {name: _PUBLISHED_SETTINGS[name] for name in ("duq",)} | {"sngp": {"training": {"lr": 0.05}}}
+_BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+    **{name: {"training": {"head_lr": 0.3}} for name in ("vduq", "vduq_free", "vduq_convolutions")},
+    "duq": {"head": {"momentum": 0.99}},
+    "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}},
+}
+_BOOK_SEEDS = {"softmax": 5, "vduq": 3, "vduq_free": 3, "vduq_convolutions": 3, "inducing": 2}
+_BOOK_SIDE_EPOCHS = 1
+
+
+def configurations(scale: str) -> list[Configuration]:
+    """Return every run of the study at this scale: Table 1's, the two other GPs', then Table 3's."""
+
+    def seeds(name: str) -> range:
+        return range({"book": _BOOK_SEEDS.get(name, 1), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
+
+    def shortened(configuration: Configuration) -> Configuration:
+        return _merged(configuration, {"training": {"epochs": _BOOK_SIDE_EPOCHS}} if scale == "book" else {})
+
+    runs = [
+        configure(scale, method, seed) | {"problem": "table1"}
+        for method in list(_METHODS)[:-2]
+        for seed in seeds(method)
+    ]
+    runs.sort(key=lambda configuration: configuration["seed"])
+    for method in ("sv_dkl", "convolutional_gp"):
+        runs += [shortened(configure(scale, method, seed)) | {"problem": "other_gps"} for seed in seeds(method)]
+    for seed in seeds("inducing"):
+        for count in INDUCING_COUNTS:
+            sized = _merged(shortened(configure(scale, "vduq", seed)), {"head": {"num_inducing": count}})
+            runs.append(sized | {"problem": "table3", "method": f"vduq_{count}"})
+    return runs + [configure(scale, "softmax", seed) | {"method": "ensemble"} for seed in seeds("ensemble")]
+
+
+def configure(scale: str, method: str, seed: int) -> Configuration:
+    """Return the settings of one method of Table 1."""
+    base = {"problem": "table1", "method": method, "seed": seed}
+    base |= {"network": _NETWORK[scale], "head": {}, "training": _TRAINING[scale]}
+    adjusted = {"book": _BOOK_SETTINGS, "gpu": _GPU_SETTINGS, "paper": _PUBLISHED_SETTINGS}[scale].get(method, {})
+    return _merged(_merged(base, _METHODS[method]), adjusted)
+
+
+def run(configuration: Configuration, context: Context) -> Outcome:
+    """Train one method on all 50,000 images, and score it."""
+    # Read before training, so that a missing file costs no time.
+    tests = {"cifar10": datasets.cifar10("test")}
+    if configuration["problem"] != "table3":
+        tests |= {"svhn": datasets.svhn(), "cifar100": datasets.cifar100()}
+    images, labels = datasets.cifar10("train")
+    x, y = datasets.standardise(images.to(context.device)), labels.to(context.device)
+
+    def trained(configuration: Configuration) -> tuple[Any, float]:
+        record = records.record_path(context.checkpoint.parent, "networks", VERSION, configuration)
+        return image_training.train(configuration, x, y, checkpoint=record.with_suffix(".pt"))
+
+    if configuration["method"] == "ensemble":
+        member = partial(dict, configuration, method="softmax")
+        members = [trained(member(seed=MEMBERS * configuration["seed"] + index)) for index in range(MEMBERS)]
+        model, seconds = baselines.DeepEnsemble(each for each, _ in members), sum(each for _, each in members)
+    else:
+        model, seconds = trained(configuration)
+    outcome = image_scores.evaluate(model, (x, y), tests)
+    return replace(outcome, metrics=outcome.metrics | {"seconds_per_epoch": seconds})
+
+
+def _merged(configuration: Configuration, changes: dict[str, dict[str, Any]]) -> Configuration:
+    return configuration | {section: configuration[section] | values for section, values in changes.items()}
