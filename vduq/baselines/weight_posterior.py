@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
+from torch.func import functional_call, vmap
 from torch.nn import functional
 
 from vduq import checks
@@ -29,8 +29,12 @@ class _Averaged(Predictor):
 
     def predict_batch(self, x: Tensor) -> Prediction:
         """Predict one batch without checking it."""
-        generator, stds = torch.Generator().manual_seed(self.seed), self._stds()
-        return mixture([self._with_draw(stds, generator, "predict_batch", x) for _ in range(self.passes)])
+        return mixture(self._for_each_draw("predict_batch", x))
+
+    def predict_draws(self, x: Any) -> list[Prediction]:
+        """Return the prediction of each drawn network: the ones that :meth:`predict` averages."""
+        with torch.no_grad():
+            return self._for_each_draw("predict", self.check_inputs(x))
 
     def forward(self, method: str, *arguments: Tensor) -> Any:
         """Call a method of the network. ``functional_call`` can only enter a module here."""
@@ -39,6 +43,10 @@ class _Averaged(Predictor):
     def _stds(self) -> dict[str, Tensor]:
         """Return the standard deviations by the names of the network's parameters."""
         raise NotImplementedError
+
+    def _for_each_draw(self, method: str, x: Tensor) -> list[Prediction]:
+        generator, stds = torch.Generator().manual_seed(self.seed), self._stds()
+        return [self._with_draw(stds, generator, method, x) for _ in range(self.passes)]
 
     def _with_draw(self, stds: dict[str, Tensor], generator: torch.Generator | None, *call: Any) -> Any:
         weights = {
@@ -93,6 +101,8 @@ class BayesByBackprop(_Averaged):
         num_draws: Weight draws per training step.
         passes: The number of weight draws that a prediction averages.
         seed: Fixes those, and the draws of the loss in evaluation mode.
+        vectorize: Take a training step's draws in one pass, which is several times faster for a small network.
+            Its layers must keep no running statistics.
     """
 
     def __init__(
@@ -105,8 +115,10 @@ class BayesByBackprop(_Averaged):
         num_draws: int = 1,
         passes: int = 32,
         seed: int = 0,
+        vectorize: bool = False,
     ) -> None:
         super().__init__(network, passes, seed)
+        self.vectorize = vectorize
         initial_precision = prior_precision if initial_precision is None else initial_precision
         checks.whole_number("num_data", num_data)
         checks.whole_number("num_draws", num_draws)
@@ -122,7 +134,14 @@ class BayesByBackprop(_Averaged):
         """Return the negative ELBO per training row."""
         stds, precision = self._stds(), self.prior_precision
         generator = None if self.training else torch.Generator().manual_seed(self.seed)
-        data_loss = sum(self._with_draw(stds, generator, "loss", x, y) for _ in range(self.num_draws)) / self.num_draws
+
+        def one_draw(_: Any) -> Tensor:
+            return self._with_draw(stds, generator, "loss", x, y)
+
+        if self.vectorize and self.training and self.num_draws > 2:
+            data_loss = vmap(one_draw, randomness="different")(torch.empty(self.num_draws)).mean()
+        else:
+            data_loss = torch.stack([one_draw(index) for index in range(self.num_draws)]).mean()
         kl: Any = 0
         for name, std in stds.items():
             second_moment = std.square().sum() + self.network.get_parameter(name).square().sum()
