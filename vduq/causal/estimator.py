@@ -90,6 +90,11 @@ class TreatmentEffectEstimator(TableEstimator):
         """Return the posterior standard deviation of each row's effect. Outcome noise is not included."""
         return to_numpy(self._effects(X).std) * self.y_scale_
 
+    def effect_and_std(self, X: Any, *, T0: Any = None, T1: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return :meth:`effect` and :meth:`effect_std` from one pass."""
+        effects = self._effects(X)
+        return to_numpy(effects.mean) * self._signed_scale(T0, T1), to_numpy(effects.std) * self.y_scale_
+
     def effect_interval(
         self, X: Any, *, T0: Any = None, T1: Any = None, alpha: float = 0.1
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Data: the toy problems, the public benchmarks in their publishers' formats, and your own tables."""
 
 from vduq.datasets.benchmarks import Split, australian_split, libsvm, uci
-from vduq.datasets.causal import CausalRows, CausalSplit, cemnist, ihdp
+from vduq.datasets.causal import CausalRows, CausalSplit, cemnist, ihdp, simulated_study
 from vduq.datasets.images import CIFAR10_CLASSES, cifar10, cifar100, mnist, standardise, svhn
 from vduq.datasets.sources import UCI_SETS, MissingDataError, data_dir, download
 from vduq.datasets.tables import read_table, split_target
@@ -25,6 +25,7 @@ __all__ = [
     "libsvm",
     "mnist",
     "read_table",
+    "simulated_study",
     "sinusoid",
     "sinusoid_function",
     "split_target",

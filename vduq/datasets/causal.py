@@ -1,4 +1,4 @@
-"""The benchmarks for treatment effects: IHDP, IHDP with a covariate shift, and CEMNIST (Jesson et al., 2020)."""
+"""Benchmarks for treatment effects: IHDP, IHDP Cov. and CEMNIST (Jesson et al., 2020), and a simulated study."""
 
 import zipfile
 from functools import lru_cache
@@ -74,6 +74,42 @@ def cemnist(trial: int = 0, *, root: PathLike | None = None) -> CausalSplit:
         t, odd = treated[rows].astype(np.int64), digits[rows] % 2
         parts.append(CausalRows(images[rows] / np.float32(255), t, t ^ odd, 1.0 - 2 * odd, digits[rows]))
     return CausalSplit(*parts)
+
+
+def simulated_study(effect: str = "smooth", *, rows: int = 5000, seed: int = 0) -> CausalSplit:
+    """Return a simulated observational study with 60 columns, of which seven matter, and 1,000 test rows.
+
+    Columns 0 to 29 are Gaussian, 30 to 49 binary and 50 to 59 counts. Three of them sway the treatment, and the
+    noise has standard deviation 1. ``group`` is column 30.
+
+    Args:
+        effect: ``"smooth"``, or ``"step"`` for an effect and a baseline that jump at thresholds.
+        rows: Training rows.
+        seed: Fixes the draw.
+    """
+    checks.one_of("effect", effect, ("smooth", "step"))
+    checks.whole_number("rows", rows, minimum=2)
+    generator, total = np.random.default_rng(seed), rows + 1000
+    columns = generator.normal(size=(total, 30)), generator.random((total, 20)) < 0.4, generator.poisson(2, (total, 10))
+    x = np.hstack(columns)
+    t = (generator.logistic(size=total) < 0.6 * x[:, 0] - 0.5 * x[:, 2] + 0.6 * x[:, 30] - 0.4).astype(np.int64)
+    baseline = x[:, 2] + 0.8 * x[:, 31] + 0.3 * x[:, 50]
+    if effect == "smooth":
+        baseline += np.sin(1.5 * x[:, 0]) + 0.5 * x[:, 2] * x[:, 3]
+        true_effect = 1 + np.tanh(x[:, 0]) + 0.5 * np.cos(1.5 * x[:, 1]) + 0.5 * x[:, 30]
+    else:
+        baseline += 1.0 * (x[:, 3] > 0.5) + 0.5 * x[:, 0]
+        true_effect = 2.0 * (x[:, 0] > 0) - 1.5 * (x[:, 1] > 0.5) * x[:, 30]
+    columns_of_rows = (
+        x,
+        t,
+        baseline + t * true_effect + generator.normal(size=total),
+        true_effect,
+        x[:, 30].astype(np.int64),
+    )
+    return CausalSplit(
+        *(CausalRows(*(each[part] for each in columns_of_rows)) for part in (slice(rows), slice(rows, None)))
+    )
 
 
 @lru_cache(maxsize=len(IHDP_FILES))

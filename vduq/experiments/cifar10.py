@@ -53,8 +53,10 @@ _PUBLISHED_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 _GPU_SETTINGS = {name: _PUBLISHED_SETTINGS[name] for name in ("duq",)} | {"sngp": {"training": {"lr": 0.05}}}
 _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     **{name: {"training": {"head_lr": 0.3}} for name in ("vduq", "vduq_free", "vduq_convolutions")},
-    "duq": {"head": {"momentum": 0.99}},
-    "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}},
+    "sngp": {"training": {"head_lr": 0.03}},
+    "duq": {"head": {"momentum": 0.95, "penalty": 0.05}},
+    "sv_dkl": {"training": {"head_lr": 0.005}},
+    "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}, "training": {"head_lr": 0.1, "lr": 0.03}},
 }
 _BOOK_SEEDS = {"softmax": 5, "vduq": 3, "vduq_free": 3, "vduq_convolutions": 3, "inducing": 2}
 _BOOK_SIDE_EPOCHS = 1

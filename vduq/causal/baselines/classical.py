@@ -1,5 +1,6 @@
 """Methods with no network, from their own libraries. They need no validation rows, so they train on all."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -56,7 +57,9 @@ class CausalForest(EffectMethod):
         from econml.dml import CausalForestDML
 
         self.model_ = CausalForestDML(discrete_treatment=True, n_jobs=1, random_state=self.seed)
-        self.model_.fit(_array(y), _array(xt[:, -1]), X=_array(xt[:, :-1]))
+        # EconML's own calls to scikit-learn draw these, and a user can do nothing about them.
+        with warnings.catch_warnings(category=FutureWarning, action="ignore"):
+            self.model_.fit(_array(y), _array(xt[:, -1]), X=_array(xt[:, :-1]))
 
     def _effects(self, x: Tensor) -> tuple[np.ndarray, np.ndarray]:
         inference = self.model_.effect_inference(_array(x))
