@@ -24,7 +24,7 @@ _MUON = {"optimizer": "muon", "lr": 0.02, "convolution_lr": 0.08, "head_lr": 0.0
 _SHARED = {"batch_size": 128, "padding": 4, "schedule": "triangle", "autocast": False}
 _NETWORK = {"book": {"depth": 10, "width": 2, "patch": 2, "dropout": 0.0}, "gpu": _WRN_28_10, "paper": _WRN_28_10}
 _TRAINING: dict[str, dict[str, Any]] = {
-    "book": _SHARED | _MUON | {"epochs": 4, "padding": 0},
+    "book": _SHARED | _MUON | {"epochs": 8, "padding": 2, "autocast": True},
     "gpu": _SHARED | _SGD | {"epochs": 25, "autocast": True},
     "paper": _SHARED | _SGD | {"epochs": 200, "schedule": "steps"},
 }
@@ -59,7 +59,7 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}, "training": {"head_lr": 0.1, "lr": 0.03}},
 }
 _BOOK_SEEDS = {"softmax": 5, "vduq": 3, "vduq_free": 3, "vduq_convolutions": 3, "inducing": 2}
-_BOOK_SIDE_EPOCHS = 1
+_BOOK_SIDE_EPOCHS = 2
 
 
 def configurations(scale: str) -> list[Configuration]:

@@ -71,7 +71,7 @@ def train(
             scheduler=LambdaLR(optimizer, lambda step: rate_factor(settings["schedule"], step, steps)),
             scheduler_interval="step",
             augment=CropAndFlip(settings["padding"], fill=datasets.standardise(torch.zeros(3, 1, 1))),
-            autocast=settings["autocast"],
+            autocast=settings["autocast"] and has_fast_bfloat16(x.device),
             # A compiled graph cannot be differentiated twice, as DUQ's penalty needs.
             compile=os.environ.get("VDUQ_COMPILE") == "1" and not isinstance(model, baselines.DUQ),
             callback=count_processor_time if x.device.type == "cpu" else None,
@@ -80,6 +80,11 @@ def train(
             progress=False,
         )
     return model, statistics.median(history.seconds)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Say whether the device computes in bfloat16 itself. A CPU that has to emulate it is many times slower."""
+    return device.type != "cpu" or torch.cpu._is_avx512_bf16_supported()
 
 
 def rate_factor(schedule: str, step: int, steps: int) -> float:

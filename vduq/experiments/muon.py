@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024), which lets the CIFAR-10 study's book scale learn in four epochs what SGD does in ten."""
+"""Muon (Jordan et al., 2024), the optimiser of the CIFAR-10 study's book scale, where there are few epochs."""
 
 from collections.abc import Callable
 from typing import Any
