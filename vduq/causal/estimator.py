@@ -8,10 +8,10 @@ import torch
 
 from vduq import checks
 from vduq.causal.effects import Effects, average_effect_std, individual_effects, with_treatment
+from vduq.causal.recipe import fit_outcomes
 from vduq.estimators.base import TableEstimator, to_numpy
 from vduq.estimators.classification_recipe import fit_classification
 from vduq.estimators.preprocessing import centre_and_scale
-from vduq.estimators.regression_recipe import fit_regression
 from vduq.estimators.regressor import check_targets
 from vduq.predictions import gaussian_half_width
 
@@ -77,7 +77,7 @@ class TreatmentEffectEstimator(TableEstimator):
             else:
                 centre, self.y_scale_ = centre_and_scale(y)
                 standardised = torch.from_numpy((y - centre) / self.y_scale_)[:, 0].to(x)
-                self._adopt(fit_regression(x, standardised, recipe, varying_noise=False))
+                self._adopt(fit_outcomes(x, standardised, recipe))
             stds = to_numpy(individual_effects(self._frozen[0], covariates, 0.9).std) * self.y_scale_
             self.std_quantiles_ = np.quantile(stds, _QUANTILES)
         return self

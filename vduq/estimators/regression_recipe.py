@@ -13,18 +13,18 @@ import pandas as pd
 import torch
 from gpytorch.constraints import GreaterThan
 from gpytorch.likelihoods import GaussianLikelihood
-from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
 
 from vduq.estimators.schedule import Recipe, split_rows, train_in_steps
 from vduq.estimators.tuning import SmallGP
 from vduq.gp import InducingPointGP
+from vduq.gp.initialisation import spread_rows
 from vduq.model import VDUQ
 from vduq.networks import NoiseNetwork, TableNetwork
 from vduq.training import evaluate_loss
 
-_EVIDENCE_ROWS, _BATCH_ROWS, _CONTEXT_ROWS, _INDUCING_POINTS = 800, 256, 1000, 1024
-_SAMPLE_ROWS = 10_000
+_EVIDENCE_ROWS, BATCH_ROWS, _CONTEXT_ROWS, INDUCING_POINTS = 800, 256, 1000, 1024
+SAMPLE_ROWS = 10_000
 # Validation rows may widen the variances freely. To narrow them, they must outweigh this many imagined rows.
 _PRIOR_ROWS = 20
 _MAX_HALVINGS = 4
@@ -38,7 +38,7 @@ def fit_regression(x: Tensor, y: Tensor, recipe: Recipe, varying_noise: bool) ->
     def first(rows: int) -> Rows:
         return x[train[:rows]], y[train[:rows]]
 
-    originals = _without_copies(x, y)
+    originals = without_copies(x, y)
     train, held = (originals[rows] for rows in split_rows(len(originals), recipe.validation_fraction))
     validation = x[held], y[held]
     network = TableNetwork(x.shape[1], recipe.width, recipe.depth, spectral_bound=recipe.spectral_bound)
@@ -48,14 +48,14 @@ def fit_regression(x: Tensor, y: Tensor, recipe: Recipe, varying_noise: bool) ->
     if len(held):
         deep = _deepened(tuned, first(len(train)), validation, recipe)
         tuned = min(tuned, deep, key=lambda candidate: evaluate_loss(candidate, *validation))
-    model = _as_vduq(tuned, x, recipe.num_inducing or _INDUCING_POINTS)
+    model = _as_vduq(tuned, x, recipe.num_inducing or INDUCING_POINTS)
     if len(held):
-        _match_validation(model, first(_SAMPLE_ROWS), validation)
+        _match_validation(model, first(SAMPLE_ROWS), validation)
     model.condition(x, y)
     return model
 
 
-def _without_copies(x: Tensor, y: Tensor) -> Tensor:
+def without_copies(x: Tensor, y: Tensor) -> Tensor:
     """Return the rows to tune on. A copied row predicts itself perfectly, and would pass for an absence of noise."""
     table = pd.DataFrame(torch.column_stack([x, y]).cpu().numpy())
     # Where most inputs recur, equal rows are chance and not copies.
@@ -71,7 +71,7 @@ def _deepened(shallow: SmallGP, train: Rows, validation: Rows, recipe: Recipe) -
     others = [parameter for parameter in deep.parameters() if not any(parameter is each for each in blocks)]
     groups = [{"params": others, "lr": 2 * recipe.lr}, {"params": blocks, "lr": recipe.lr}]
     steps, patience = recipe.steps(rows), recipe.patience(rows)
-    train_in_steps(deep, groups, train, validation, steps=steps, batch_size=_BATCH_ROWS, patience=patience)
+    train_in_steps(deep, groups, train, validation, steps=steps, batch_size=BATCH_ROWS, patience=patience)
     return deep
 
 
@@ -81,10 +81,8 @@ def _as_vduq(tuned: SmallGP, x: Tensor, num_inducing: int) -> VDUQ:
     if not tuned.deep:
         network = TableNetwork(network.in_features, network.width, depth=0).to(x)
         network.log_scales.copy_(tuned.network.log_scales)
-    points = network(x[torch.randperm(len(x))[:_SAMPLE_ROWS]]).unique(dim=0)
-    if len(points) > num_inducing:
-        # Seeding alone spreads the points well, and Lloyd's iterations are slow for so many.
-        points = points[kmeans_plusplus(points.cpu().numpy(), num_inducing, random_state=0, n_local_trials=1)[1]]
+    points = network(x[torch.randperm(len(x))[:SAMPLE_ROWS]])
+    points = points[spread_rows(points, num_inducing)]
     lengthscale, outputscale, noise = tuned.scales()
     gp = InducingPointGP(points, kernel=tuned.kernel, lengthscale=float(lengthscale))
     gp.covar_module.outputscale = outputscale

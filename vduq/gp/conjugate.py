@@ -66,6 +66,29 @@ def negative_log_evidence(covariance: Tensor, residuals: Tensor) -> Tensor:
     return _with_slopes(value, (covariance, slope), (residuals, solved)) / len(residuals)
 
 
+def sparse_negative_log_evidence(blocks: Tensor, variances: Tensor, noise: Tensor, residuals: Tensor) -> Tensor:
+    """Return the negative log marginal likelihood, summed over rows, of a FITC GP (Snelson and Ghahramani, 2006).
+
+    Whatever the inducing points leave unexplained counts as noise. The ELBO charges much more for it, and so
+    favours kernels that are too smooth while there are few inducing points.
+
+    Args:
+        blocks: The covariances from the inducing points to themselves and then the rows, ``(m, m + rows)``.
+        variances: The rows' prior variances.
+        noise: The noise variance.
+        residuals: Targets less the prior mean.
+    """
+    own, cross = blocks.tensor_split([len(blocks)], dim=1)
+    identity = torch.eye(len(own)).to(own)
+    projection = torch.linalg.solve_triangular(_cholesky(own + 1e-7 * identity), identity, upper=False) @ cross
+    unexplained = (variances - projection.square().sum(0)).clamp_min(0) + noise
+    weighted = projection / unexplained
+    root = _cholesky(torch.addmm(identity, weighted, projection.T))
+    fitted = torch.linalg.solve_triangular(root, (weighted @ residuals)[:, None], upper=False)
+    rows = (residuals.square() / unexplained + unexplained.log() + _LOG_2PI).sum()
+    return 0.5 * (rows - fitted.square().sum()) + root.diagonal().log().sum()
+
+
 def leave_one_out_loss(covariance: Tensor, residuals: Tensor) -> Tensor:
     """Return the mean negative log density of each row under the exact GP fitted to the others.
 

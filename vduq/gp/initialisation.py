@@ -1,5 +1,6 @@
 """Where the inducing points and the length scale start (Algorithm 1 of the paper)."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,19 @@ def initial_inducing_points(features: Tensor, num_inducing: int, seed: int = 0) 
         return distinct.to(features)
     kmeans = MiniBatchKMeans(num_inducing, batch_size=10 * num_inducing, n_init=3, random_state=seed % 2**32)
     return torch.from_numpy(kmeans.fit(features.cpu().numpy()).cluster_centers_).to(features)
+
+
+def spread_rows(features: Tensor, count: int) -> Tensor:
+    """Return the indices of up to ``count`` distinct rows that cover ``features``, by k-means++ seeding.
+
+    Seeding alone spreads the points well, and Lloyd's iterations are slow for a thousand of them.
+    """
+    from sklearn.cluster import kmeans_plusplus
+
+    distinct, rows = np.unique(features.cpu().numpy(), axis=0, return_index=True)
+    if len(rows) > count:
+        rows = rows[kmeans_plusplus(distinct, count, random_state=0, n_local_trials=1)[1]]
+    return torch.from_numpy(rows)
 
 
 def initial_lengthscale(features: Tensor) -> float:

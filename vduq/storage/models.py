@@ -22,7 +22,7 @@ def describe(model: VDUQ) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "num_data": model.num_data,
         "input_shape": model.input_shape,
         "jitter": gp.jitter,
-        "kernel": {"kind": "named", "name": gp.kernel_name} if gp.kernel_name else parts.OWN,
+        "kernel": {"kind": "named", "name": gp.kernel_name} if gp.kernel_name else parts.describe(gp.covar_module),
         "lengthscale_prior": parts.describe(prior),
         "likelihood": parts.describe(model.likelihood),
         **{name: parts.describe(getattr(model, name)) for name in _NETWORKS},

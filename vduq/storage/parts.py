@@ -1,4 +1,4 @@
-"""The networks, priors and likelihoods that a file can describe, so that loading needs no code from it."""
+"""The networks, kernels, priors and likelihoods that a file can describe, so that loading needs no code from it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ from gpytorch.constraints import GreaterThan
 from torch import nn
 
 from vduq import networks, state
+from vduq.gp.arms import ArmKernel
 
 Description = dict[str, Any]
 OWN = {"kind": "own"}
@@ -47,6 +48,12 @@ _KINDS: dict[str, tuple[type, Callable[..., Any], Callable[[Any], Description]]]
         networks.TableNetwork,
         lambda part: _attributes("in_features", "width", "spectral_bound")(part) | {"depth": len(part.expand)},
     ),
+    "arm_network": (
+        networks.ArmNetwork,
+        networks.ArmNetwork,
+        _attributes("covariates", "width", "depth", "spectral_bound"),
+    ),
+    "arm_kernel": (ArmKernel, ArmKernel, _attributes("name")),
     "reversible_mlp": (
         networks.ReversibleMLP,
         networks.ReversibleMLP,

@@ -1,0 +1,149 @@
+"""How the treatment-effect estimator trains on a continuous outcome. Inputs and outcome are standardised, in float64.
+
+1. Fit each view's column scales by the evidence, under a prior that switches irrelevant columns off.
+2. Free the warps and the learned combination of columns, and fit everything again.
+3. Train residual blocks on top, and keep them only if the validation rows agree.
+4. Compute q(u) from all rows, and widen it for having fitted the settings to those same rows.
+"""
+
+import copy
+import math
+
+import torch
+from gpytorch.constraints import GreaterThan
+from gpytorch.likelihoods import GaussianLikelihood
+from torch import Tensor, nn
+
+from vduq.estimators.regression_recipe import BATCH_ROWS, INDUCING_POINTS, SAMPLE_ROWS, Rows, without_copies
+from vduq.estimators.schedule import Recipe, split_rows, train_in_steps
+from vduq.estimators.tuning import NOISE_FLOOR
+from vduq.gp import InducingPointGP, conjugate
+from vduq.gp.arms import ArmKernel
+from vduq.gp.initialisation import spread_rows
+from vduq.model import VDUQ
+from vduq.networks import ArmNetwork
+from vduq.training import evaluate_loss
+from vduq.training.lbfgs import minimise
+
+_EVIDENCE_ROWS, _TUNING_POINTS = 5000, 150
+_FIRST_ITERATIONS, _LATER_ITERATIONS, _ROUNDS = 20, 60, 2
+_SCALE_PENALTY, _DIRECTION_PENALTY = 3.0, 2.0
+# The prior standard deviation of a warp's log slopes. Few rows cannot place a jump.
+_MAX_FLEXIBILITY, _ROWS_PER_FLEXIBILITY = 1.5, 3300
+# In nats per validation row. Blocks that gain less add only noise to the effects.
+_LEAST_GAIN = 0.02
+
+
+class _TunedGP(nn.Module):
+    """The network and the kernel, scored by a sparse GP whose inducing points are some of its rows."""
+
+    def __init__(self, network: ArmNetwork, kernel: str, context: Rows) -> None:
+        super().__init__()
+        self.network, self.kernel, self.context = network, ArmKernel(kernel), context
+        self.anchors = context[0][:_TUNING_POINTS]
+        self.log_noise = nn.Parameter(torch.tensor(-2.0))
+
+    def noise(self) -> Tensor:
+        return self.log_noise.clamp(max=5).exp() + NOISE_FLOOR
+
+    def evidence(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the negative log evidence, summed over rows."""
+        inducing, points = self.network(torch.cat([self.anchors, x])).tensor_split([len(self.anchors)])
+        blocks = self.kernel.training_blocks(inducing, points)
+        return conjugate.sparse_negative_log_evidence(blocks, self.kernel.variances(points), self.noise(), y)
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the evidence per row or, in evaluation mode, the NLL of these rows given the context."""
+        if self.training:
+            return self.evidence(x, y) / len(x)
+        together = (torch.cat(pair) for pair in zip(self.context, (x, y), strict=True))
+        return (self.evidence(*together) - self.evidence(*self.context)) / len(x)
+
+    def maximise_evidence(self, parameters: list[Tensor], iterations: int) -> None:
+        """Spread the inducing rows over the present features, and fit ``parameters`` by L-BFGS."""
+        x, y = self.context
+        with torch.no_grad():
+            self.anchors = x[spread_rows(self.network(x), _TUNING_POINTS)]
+        minimise(lambda: (self.evidence(x, y) + self._penalty()) / len(x), parameters, iterations)
+
+    def _penalty(self) -> Tensor:
+        network = self.network
+        scales = torch.cat([view.log_scales for view in network.views]).exp().sum()
+        direction = (network.direction.square() + 1e-2).sqrt().sum() * network.DIRECTION_UNIT
+        gaussian = [*network.warps.parameters(), self.kernel.amplitudes / 10, (self.log_noise + 2) / 4]
+        sparse = _SCALE_PENALTY * math.sqrt(network.covariates) * scales + _DIRECTION_PENALTY * direction
+        return sparse + 0.5 * sum(each.square().sum() for each in gaussian)
+
+
+def fit_outcomes(xt: Tensor, y: Tensor, recipe: Recipe) -> VDUQ:
+    """Return a model of the outcome ``(rows,)``, given the covariates with the treatment as their last column."""
+    originals = without_copies(xt, y)
+    train, held = (originals[rows] for rows in split_rows(len(originals), recipe.validation_fraction))
+    sample = torch.cat([train, held])[:_EVIDENCE_ROWS]
+    tuned = _shallow((xt[sample], y[sample]), recipe)
+    if len(held) and recipe.depth:
+        validation = xt[held], y[held]
+        tuned.context = xt[train[:_EVIDENCE_ROWS]], y[train[:_EVIDENCE_ROWS]]
+        deep = _deepened(tuned, (xt[train], y[train]), validation, recipe)
+        if evaluate_loss(deep, *validation) < evaluate_loss(tuned, *validation) - _LEAST_GAIN:
+            tuned = deep
+    return _posterior(tuned, xt, y, recipe.num_inducing or INDUCING_POINTS)
+
+
+def _shallow(rows: Rows, recipe: Recipe) -> _TunedGP:
+    xt, y = rows
+    x = xt[:, :-1]
+    network = ArmNetwork(x.shape[1], recipe.width, depth=0)
+    tuned = _TunedGP(network, recipe.kernel, rows).to(x)
+    scales = [view.log_scales for view in network.views]
+    for each in scales:
+        # Distances between standardised rows grow with the root of the number of columns.
+        each.data.fill_(-0.5 * math.log(x.shape[1]) - 1)
+    first = [*scales, tuned.kernel.amplitudes, tuned.log_noise]
+    tuned.maximise_evidence(first, _FIRST_ITERATIONS)
+    with torch.no_grad():
+        design = torch.cat([xt, torch.ones_like(y)[:, None]], 1)
+        ridge = design.T @ design + 10 * torch.eye(design.shape[1]).to(x)
+        weights = torch.linalg.solve(ridge, design.T @ y)[:-2, None]
+        network.direction.copy_(weights / (x @ weights).std().clamp_min(1e-3) / network.DIRECTION_UNIT)
+        for each, warp in zip(scales, network.warps, strict=True):
+            # The combination now carries part of what the columns did.
+            each.sub_(1)[-1] = -1.5
+            warp.flexibility.fill_(min(_MAX_FLEXIBILITY, len(x) / _ROWS_PER_FLEXIBILITY))
+    for _ in range(_ROUNDS):
+        tuned.maximise_evidence(list(tuned.parameters()), _LATER_ITERATIONS)
+    return tuned
+
+
+def _deepened(shallow: _TunedGP, train: Rows, validation: Rows, recipe: Recipe) -> _TunedGP:
+    deep = copy.deepcopy(shallow)
+    network = ArmNetwork(shallow.network.covariates, recipe.width, recipe.depth, spectral_bound=recipe.spectral_bound)
+    deep.network = network.to(train[0])
+    known = network.load_state_dict(shallow.network.state_dict(), strict=False)
+    deep.requires_grad_(False)
+    blocks = [each.requires_grad_() for name, each in network.named_parameters() if name in known.missing_keys]
+    steps = recipe.max_steps or recipe.steps(len(train[0])) // 4
+    groups = [{"params": blocks, "lr": recipe.lr}]
+    train_in_steps(deep, groups, train, validation, steps=steps, batch_size=2 * BATCH_ROWS, patience=3)
+    return deep.requires_grad_(True)
+
+
+@torch.no_grad()
+def _posterior(tuned: _TunedGP, xt: Tensor, y: Tensor, num_inducing: int) -> VDUQ:
+    network, kernel, noise = tuned.network.eval(), tuned.kernel, tuned.noise()
+    points = network(xt[torch.randperm(len(xt))[:SAMPLE_ROWS]])
+    gp = InducingPointGP(points[spread_rows(points, num_inducing)], kernel=kernel)
+    likelihood = GaussianLikelihood(noise_constraint=GreaterThan(0.0)).to(xt)
+    likelihood.noise = noise
+    model = VDUQ(network, gp, likelihood, task="regression", num_data=len(xt), input_shape=(xt.shape[1],))
+    model.condition(xt, y)
+    # Fitting p numbers leaves a variance of about p / rows times the noise. The posterior counts only its own.
+    own = gp.marginals(points)[1].mean() * len(xt) / noise
+    factor = 1 + network.covariates / own.clamp_min(1)
+    # Scaling the kernel and the noise together scales the variance and keeps the mean.
+    kernel.amplitudes *= factor.sqrt()
+    kernel.constant_variance *= factor
+    likelihood.noise = noise * factor
+    model.condition(xt, y)
+    likelihood.noise = noise
+    return model
