@@ -1,6 +1,7 @@
 """Table 2 of the paper: treatment effects on IHDP, IHDP Cov. and CEMNIST, with deferral.
 
-A run's seed is its replication or trial. Settings were chosen on IHDP's replications 901 to 1,000 only.
+Two simulated studies check that the estimator's defaults are not special to IHDP. A run's seed is its replication or
+trial. Settings were chosen on IHDP's replications 901 to 1,000, and on other draws of the simulated studies.
 """
 
 import time
@@ -16,7 +17,7 @@ from vduq.experiments.runner import Context
 VERSION = 1
 SCALES = ("book", "paper")
 LIBRARIES = ("stochtree", "econml")
-DEFERRAL_RATES = {"ihdp": 0.1, "ihdp_cov": 0.5, "cemnist": 0.5}
+DEFERRAL_RATES = {"ihdp": 0.1, "ihdp_cov": 0.5, "cemnist": 0.5, "smooth": 0.1, "step": 0.1}
 CURVE_RATES = np.arange(10) / 10
 METHODS: dict[str, Any] = {
     "bart": baselines.BART,
@@ -31,36 +32,60 @@ METHODS: dict[str, Any] = {
     "exact_gps": baselines.ExactGPs,
     "estimator": TreatmentEffectEstimator,
 }
+NAMES = dict(
+    zip(
+        METHODS,
+        ("BART", "BT-Learner", "BTARNet", "BCFR-MMD", "BDragonnet", "BCEVAE", "DKLITE", "vDUQ")
+        + ("Causal forest", "Exact GPs", "Our estimator"),
+        strict=True,
+    )
+)
+PROBLEM_NAMES = {"ihdp": "IHDP", "ihdp_cov": "IHDP Cov.", "cemnist": "CEMNIST"}
+# The paper's Table 2: √PEHE after deferring at random, and by uncertainty.
+_TABLE_2 = {
+    "bart": ((1.90, 1.60), (2.6, 1.8), (2.1, 2.0)),
+    "t_learner": ((0.95, 0.69), (2.3, 1.3), (0.27, 0.04)),
+    "tarnet": ((1.10, 0.76), (2.2, 1.2), (0.18, 0.00)),
+    "cfr_mmd": ((1.30, 0.91), (2.5, 1.7), (0.32, 0.13)),
+    "dragonnet": ((1.50, 1.05), (2.4, 1.3), (0.22, 0.02)),
+    "cevae": ((1.80, 1.47), (2.5, 1.7), (0.30, 0.04)),
+    "dklite": ((1.74, 1.34), (2.6, 1.8)),
+    "vduq": ((0.90, 0.53), (1.82, 1.23), (0.16, 0.01)),
+}
+PUBLISHED = {
+    problem: {method: row[column] for method, row in _TABLE_2.items() if column < len(row)}
+    for column, problem in enumerate(PROBLEM_NAMES)
+}
 _DROPOUT_METHODS = ("t_learner", "tarnet", "cfr_mmd", "dragonnet", "cevae")
 _IMAGE_METHODS = ("bart", *_DROPOUT_METHODS, "vduq")
-_BOOK_RUNS = {"ihdp": 30, "ihdp_cov": 30, "cemnist": 3}
-_BOOK_RUNS_OF_OURS = 100
+SIMULATED = ("smooth", "step")
+_RUNS = {
+    "book": {"ihdp": 30, "ihdp_cov": 30, "cemnist": 3, "smooth": 3, "step": 3},
+    "paper": {"ihdp": 1000, "ihdp_cov": 1000, "cemnist": 20, "smooth": 20, "step": 20},
+}
+# On IHDP, the paper's recipe and the estimator go on to the replications that published figures refer to.
+_LEAST_RUNS_ON_IHDP = {"vduq": 100, "estimator": 100}
 _BOOK_EPOCHS = {"ihdp": 300, "ihdp_cov": 300, "cemnist": 6}
 
 
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study at this scale, replication by replication."""
     runs = []
-    for problem in DEFERRAL_RATES:
-        for method in _IMAGE_METHODS if problem == "cemnist" else METHODS:
-            if scale == "paper":
-                count = 20 if problem == "cemnist" else datasets.causal.IHDP_REPLICATIONS
-            else:
-                count = (
-                    _BOOK_RUNS_OF_OURS if problem == "ihdp" and method in ("vduq", "estimator") else _BOOK_RUNS[problem]
-                )
+    methods = {"cemnist": _IMAGE_METHODS} | dict.fromkeys(SIMULATED, ("bart", "estimator"))
+    for problem, count in _RUNS[scale].items():
+        for method in methods.get(problem, METHODS):
             run = {"problem": problem, "method": method, "settings": _settings(scale, problem, method)}
             if problem == "cemnist" and scale == "book":
-                run["threshold_rows"] = 1000
-            runs += [run | {"seed": seed} for seed in range(1, count + 1)]
+                run["threshold_rows"] = 500
+            least = _LEAST_RUNS_ON_IHDP.get(method, 0) if problem == "ihdp" else 0
+            runs += [run | {"seed": seed} for seed in range(1, max(count, least) + 1)]
     return sorted(runs, key=lambda run: run["seed"])
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:
     """Fit one method on one replication, and score it on the test rows."""
     problem, seed, kind = configuration["problem"], configuration["seed"], METHODS[configuration["method"]]
-    images = problem == "cemnist"
-    train, test = datasets.cemnist(seed) if images else datasets.ihdp(seed, covariate_shift=problem == "ihdp_cov")
+    train, test = _data(problem, seed)
     seeding = {"random_state" if kind is TreatmentEffectEstimator else "seed": seed}
     started = time.process_time()
     model = kind(device=context.device, **seeding, **configuration["settings"]).fit(train.y, train.t, X=train.x)
@@ -86,6 +111,12 @@ def run(configuration: Configuration, context: Context) -> Outcome:
     return Outcome(scores, {"train": len(train.y), "test": len(test.y)}, arrays)
 
 
+def _data(problem: str, seed: int) -> datasets.CausalSplit:
+    if problem in SIMULATED:
+        return datasets.simulated_study(problem, seed=seed)
+    return datasets.cemnist(seed) if problem == "cemnist" else datasets.ihdp(seed, covariate_shift=problem != "ihdp")
+
+
 def _settings(scale: str, problem: str, method: str) -> dict[str, Any]:
     images = problem == "cemnist"
     settings: dict[str, Any] = {"lr": 2e-4} if images and method == "cevae" and scale == "paper" else {}
@@ -94,5 +125,5 @@ def _settings(scale: str, problem: str, method: str) -> dict[str, Any]:
     if method == "bart":
         return {"draws": 200 if images else 500}
     if method in _DROPOUT_METHODS:
-        return {"epochs": _BOOK_EPOCHS[problem], "passes": 20 if images else 40}
+        return {"epochs": _BOOK_EPOCHS[problem], "passes": 12 if images else 40}
     return {"epochs": _BOOK_EPOCHS[problem], "patch": 2 if images else 1} if method == "vduq" else {}

@@ -17,6 +17,28 @@ VERSION = 1
 SCALES = ("book", "gpu", "paper")
 MEMBERS = 5
 INDUCING_COUNTS = (10, 20, 50, 100)
+NAMES = {
+    "softmax": "Softmax",
+    "ensemble": "Ensemble of five",
+    "sngp": "SNGP",
+    "duq": "DUQ",
+    "ddu": "DDU",
+    "vduq_free": "vDUQ, no cap",
+    "vduq_convolutions": "vDUQ, convolutions only",
+    "vduq": "vDUQ",
+}
+# Accuracy in percent, and AUROC against SVHN: the paper's Table 1 and Section 5.3, and DDU's own paper.
+PUBLISHED = {
+    "softmax": (96.2, 0.932),
+    "ensemble": (96.6, 0.967),
+    "sngp": (96.0, 0.940),
+    "duq": (94.6, 0.940),
+    "ddu": (96.0, 0.981),
+    "vduq_free": (96.2, 0.937),
+    "vduq_convolutions": (None, 0.93),
+    "vduq": (95.6, 0.958),
+}
+PUBLISHED_TABLE_3 = dict(zip(INDUCING_COUNTS, (96.12, 96.07, 96.17, 96.25), strict=True))
 
 _WRN_28_10 = {"depth": 28, "width": 10, "patch": 1, "dropout": 0.3}
 _SGD = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4}

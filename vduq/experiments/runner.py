@@ -114,6 +114,11 @@ def load_records(
     return [records.read_record(path) for path in planned]
 
 
+def scales_of(study: str) -> tuple[str, ...]:
+    """Return the scales that a study has, from the cheapest."""
+    return _module(study).SCALES
+
+
 def _module(study: str) -> ModuleType:
     checks.one_of("study", study, STUDIES)
     return importlib.import_module(f"vduq.experiments.{study}")

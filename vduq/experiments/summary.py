@@ -28,7 +28,11 @@ def summarise(
     checks.one_of("spread", spread, ("std", "sem"))
     groups = to_frame(records).groupby(["problem", "method"], sort=False)[list(metrics)]
     means, spreads = (table.map(f"{{:.{digits}f}}".format) for table in (groups.mean(), groups.agg(spread)))
-    return (means + " ± " + spreads).where(groups.count() > 0, "").rename(columns=dict(metrics))
+    return (
+        (means + (" ± " + spreads).where(groups.count() > 1, ""))
+        .where(groups.count() > 0, "")
+        .rename(columns=dict(metrics))
+    )
 
 
 def provenance(records: Sequence[Record]) -> str:

@@ -20,7 +20,7 @@ VERSION = 1
 SCALES = ("book", "paper")
 BATCH_SIZES = (1, 4, 16, 128)
 ADULT_SIZES = (1605, 2265, 3185, 4781, 6414, 11_220, 16_100, 22_696, 32_561)
-_PRECISIONS = {
+PRECISIONS = {
     "book": (0.01, 0.1, 1, 10, 100),
     "paper": (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500),
 }
@@ -42,7 +42,7 @@ def configurations(scale: str) -> list[Configuration]:
     budget = (
         {"batch_size": 100, "steps": 1200, "checks": 3} if book else {"batch_size": 1, "steps": 120_000, "draws": 10}
     )
-    for precision in _PRECISIONS[scale]:
+    for precision in PRECISIONS[scale]:
         for method in ("bbb", "vadam"):
             add(f"mnist_{precision}", method, width=400, prior_precision=precision, **budget)
     for size in ADULT_SIZES:

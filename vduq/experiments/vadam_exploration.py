@@ -13,7 +13,7 @@ SCALES = ("book", "paper")
 LIBRARIES = ("gymnasium", "mujoco")
 # An episode is 1,000 steps. The published runs used HalfCheetah-v1, which no current simulator offers.
 _SCHEDULES = {
-    "book": {"episodes": 30, "test_every": 2, "test_episodes": 1, "final_tests": 3},
+    "book": {"episodes": 24, "test_every": 2, "test_episodes": 1, "final_tests": 3},
     "paper": {"episodes": 3000, "test_every": 10, "test_episodes": 20, "final_tests": 10},
 }
 

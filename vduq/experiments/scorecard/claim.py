@@ -42,5 +42,10 @@ def verdict(holds: pd.Series, *, full_scale: bool) -> str:
 
 
 def spread(values: pd.Series, digits: int = 2) -> str:
-    """Format the mean and standard deviation over seeds."""
-    return f"{values.mean():.{digits}f} ± {values.std():.{digits}f}"
+    """Format the mean and, if there are several seeds, the standard deviation over them."""
+    return f"{values.mean():.{digits}f}" + (f" ± {values.std():.{digits}f}" if len(values) > 1 else "")
+
+
+def gap(first: pd.Series, second: pd.Series) -> pd.Series:
+    """Return ``first - second`` for the seeds that both have."""
+    return (first - second).dropna()

@@ -127,6 +127,18 @@ CLAIMS = [
     _confidence("c", "vDUQ is certain on the data and uncertain away from it", "vduq", 0.5, 0.75),
     _accuracy("Section 5.2", "A softmax network separates the moons", "100%", "softmax", 0.99),
     _accuracy("Appendix A.1", "vDUQ learns the moons with Adam at 0.01", "setting", "vduq_constant_rate", 0.95),
+    Claim(
+        "Figure 2",
+        "An unconstrained network collapses its features; a constrained one does not",
+        "picture",
+        shown_in="../notebooks/feature_collapse.ipynb",
+    ),
+    Claim(
+        "Proposition 1",
+        "A map that reduces dimension is not bi-Lipschitz",
+        "proof",
+        shown_in="../notebooks/proposition_1.ipynb",
+    ),
     _starved(20),
     _starved(1024),
 ]

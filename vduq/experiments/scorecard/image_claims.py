@@ -1,0 +1,119 @@
+"""What the paper says about CIFAR-10."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from vduq.experiments.cifar10 import INDUCING_COUNTS, PUBLISHED
+from vduq.experiments.scorecard.claim import Claim, Runs, Test, gap, spread
+
+_Rule = Callable[[Runs], pd.Series]
+
+
+def _auroc(runs: Runs, method: str) -> pd.Series:
+    return runs("table1", method)["auroc_svhn_distance" if method == "duq" else "auroc_svhn_entropy"]
+
+
+def _points(runs: Runs, method: str, problem: str = "table1") -> pd.Series:
+    return 100 * runs(problem, method).accuracy
+
+
+def _row(statement: str, method: str, rule: str, holds: _Rule, where: str = "Table 1") -> Claim:
+    def ours(runs: Runs) -> str:
+        return f"{spread(_points(runs, method), 1)}%, {spread(_auroc(runs, method), 3)}"
+
+    accuracy, auroc = PUBLISHED[method]
+    published = f"AUROC {auroc}" if accuracy is None else f"{accuracy}%, {auroc:.3f}"
+    chapter = "cifar10" if where == "Table 1" else "spectral_batch_norm"
+    return Claim(where, statement, published, Test("cifar10", chapter, rule, holds, ours))
+
+
+def _detects_better(name: str, method: str) -> Claim:
+    def holds(runs: Runs) -> pd.Series:
+        return gap(_auroc(runs, method), _auroc(runs, "softmax")) > 0
+
+    return _row(f"{name} detects SVHN better than softmax", method, "its AUROC is the higher", holds)
+
+
+def _as_accurate(name: str, method: str, points: float) -> Claim:
+    def holds(runs: Runs) -> pd.Series:
+        return gap(_points(runs, method), _points(runs, "softmax")) >= -points
+
+    return _row(f"{name} is about as accurate as softmax", method, f"it loses at most {points:g} point", holds)
+
+
+def _less_accurate(name: str, method: str, published: str) -> Claim:
+    test = Test(
+        "cifar10",
+        "cifar10",
+        "its accuracy is below vDUQ's after as many epochs",
+        lambda runs: gap(_points(runs, method, "other_gps"), _points(runs, "vduq_10", "table3")) < 0,
+        lambda runs: (
+            f"{spread(_points(runs, method, 'other_gps'), 1)}% against {spread(_points(runs, 'vduq_10', 'table3'), 1)}%"
+        ),
+    )
+    return Claim("Section 5.3", f"{name} is less accurate than vDUQ", published, test)
+
+
+def _table3(runs: Runs) -> pd.DataFrame:
+    return pd.DataFrame({count: _points(runs, f"vduq_{count}", "table3") for count in INDUCING_COUNTS})
+
+
+def _share_above_one(runs: Runs) -> pd.Series:
+    return runs("table1", "softmax").batch_norm_constants.map(lambda constants: (pd.Series(constants) > 1).mean())
+
+
+CLAIMS = [
+    _row(
+        "A softmax WRN is accurate, and its entropy detects SVHN",
+        "softmax",
+        "accuracy is above 80%, and AUROC above 0.8",
+        lambda runs: (_points(runs, "softmax") > 80) & (_auroc(runs, "softmax") > 0.8),
+    ),
+    _detects_better("An ensemble of five", "ensemble"),
+    _detects_better("SNGP", "sngp"),
+    _detects_better("DUQ", "duq"),
+    _detects_better("vDUQ", "vduq"),
+    _as_accurate("vDUQ", "vduq", 1),
+    _as_accurate("vDUQ without spectral normalisation", "vduq_free", 0.5),
+    _row(
+        "Spectral normalisation improves vDUQ's uncertainty",
+        "vduq_free",
+        "the AUROC without it is the lower",
+        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_free")) > 0,
+    ),
+    _row(
+        "Normalising only the convolutions loses that gain",
+        "vduq_convolutions",
+        "its AUROC is below vDUQ's",
+        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_convolutions")) > 0,
+        "Section 5.3",
+    ),
+    _less_accurate("SV-DKL", "sv_dkl", "91%, on a smaller network"),
+    _less_accurate("The convolutional GP", "convolutional_gp", "64.6%"),
+    Claim("Section 5.3", "An epoch is barely slower than with a softmax output", "3%", shown_in="performance.md"),
+    Claim(
+        "Figure 5",
+        "Most batch-norm layers of a trained network have a Lipschitz constant above 1",
+        "95%",
+        Test(
+            "cifar10",
+            "spectral_batch_norm",
+            "more than half of a softmax network's do",
+            lambda runs: _share_above_one(runs) > 0.5,
+            lambda runs: spread(100 * _share_above_one(runs), 0) + "%",
+        ),
+    ),
+    Claim(
+        "Table 3",
+        "Accuracy barely depends on the number of inducing points",
+        "96.07% to 96.25%",
+        Test(
+            "cifar10",
+            "cifar10",
+            "from 10 to 100 points it varies by under one point",
+            lambda runs: _table3(runs).max(axis=1) - _table3(runs).min(axis=1) < 1,
+            lambda runs: f"{_table3(runs).mean().min():.1f}% to {_table3(runs).mean().max():.1f}%",
+        ),
+    ),
+]

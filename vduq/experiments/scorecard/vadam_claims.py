@@ -1,0 +1,114 @@
+"""What the talk says about Vadam."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from vduq.experiments.scorecard.claim import Claim, Runs, Test, spread
+from vduq.experiments.vadam_benchmarks import ADULT_SIZES, BATCH_SIZES, PRECISIONS
+
+_VADAM = "../notebooks/vadam_vs_adam.ipynb"
+_Measure = Callable[[Runs, str], pd.Series]
+
+
+def _lower(measure: _Measure, what: str, first: str, second: str) -> Test:
+    return Test(
+        "vadam_benchmarks",
+        "vadam_benchmarks",
+        f"{what} is the lower",
+        lambda runs: measure(runs, first) < measure(runs, second),
+        lambda runs: f"{spread(measure(runs, first))} against {spread(measure(runs, second))}",
+    )
+
+
+def _range_over(family: str, values: tuple[float, ...]) -> _Measure:
+    def measure(runs: Runs, method: str) -> pd.Series:
+        losses = pd.DataFrame({value: runs(f"{family}_{value}", method).joint_loss for value in values})
+        return losses.max(axis=1) - losses.min(axis=1)
+
+    return measure
+
+
+def _early_loss(runs: Runs, method: str) -> pd.Series:
+    return runs("australian_16", method).joint_loss_curve.map(lambda curve: curve[len(curve) // 5 - 1])
+
+
+def _overfitting(runs: Runs, method: str) -> pd.Series:
+    smallest = runs(f"adult_{ADULT_SIZES[0]}", method)
+    return smallest.test_loss - smallest.train_loss
+
+
+def _explores_better(name: str, method: str, published: str) -> Claim:
+    def returns(runs: Runs, method: str) -> pd.Series:
+        return runs("half_cheetah", method).final_return
+
+    test = Test(
+        "vadam_exploration",
+        "vadam_exploration",
+        "its final return is the higher",
+        lambda runs: returns(runs, "vadam") > returns(runs, method),
+        lambda runs: f"{spread(returns(runs, 'vadam'), 0)} against {spread(returns(runs, method), 0)}",
+    )
+    return Claim("HalfCheetah", f"DDPG earns more when it explores with Vadam than with plain {name}", published, test)
+
+
+CLAIMS = [
+    Claim(
+        "Adam vs Vadam", "Vadam's samples show the uncertainty of a logistic regression", "animation", shown_in=_VADAM
+    ),
+    Claim(
+        "Caveats",
+        "Vadam needs small batches",
+        "0.57 against 0.71 bits",
+        _lower(
+            lambda runs, size: runs(f"australian_{size}", "vadam").joint_loss,
+            "on Australian its joint test loss with batches of 1, against 128,",
+            "1",
+            "128",
+        ),
+    ),
+    Claim(
+        "Caveats",
+        "VOGN does better than Vadam",
+        "0.56 against 0.71 bits",
+        _lower(
+            lambda runs, method: runs("australian_128", method).joint_loss,
+            "on Australian with batches of 128, its joint test loss",
+            "vogn",
+            "vadam",
+        ),
+    ),
+    Claim(
+        "Australian",
+        "Vadam converges faster than Bayes by Backprop",
+        "picture",
+        _lower(_early_loss, "after 1,000 batches of 16, its joint test loss", "vadam", "bbb"),
+    ),
+    Claim(
+        "Australian",
+        "Vadam is more robust to the batch size",
+        "0.14 against 0.94 bits",
+        _lower(_range_over("australian", BATCH_SIZES), "the range of its joint test loss", "vadam", "bbb"),
+    ),
+    Claim(
+        "MNIST",
+        "Vadam is more robust to the prior's precision",
+        "picture",
+        _lower(_range_over("mnist", PRECISIONS["book"]), "the range of its joint test loss", "vadam", "bbb"),
+    ),
+    Claim(
+        "Adult",
+        "Vadam overfits a small training set less than Adam",
+        "picture",
+        _lower(_overfitting, "with 1,605 rows, its test loss less its training loss", "vadam", "adam"),
+    ),
+    _explores_better("SGD", "sgd", "5264 against 2860 and 2038"),
+    _explores_better("Adam", "adam", "4314 against 3825, in the talk's paper"),
+    Claim("Local minima", "Vadam reaches flat minima where gradient descent sticks", "picture", shown_in=_VADAM),
+    Claim(
+        "Segmentation",
+        "Noise lies on boundaries, and ignorance on unfamiliar objects",
+        "picture",
+        shown_in="../notebooks/vadam_benchmarks.ipynb",
+    ),
+]
