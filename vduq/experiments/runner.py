@@ -23,7 +23,7 @@ from vduq.experiments import records
 from vduq.experiments.records import Configuration, Record
 from vduq.files import PathLike
 
-STUDIES = ("toy", "uci", "cifar10", "causal", "vadam_benchmarks", "vadam_exploration")
+STUDIES = ("toy", "uci", "cifar10", "causal", "vadam_benchmarks", "vadam_exploration", "active_learning", "comparison")
 SCALES = ("book", "gpu", "paper")
 
 
