@@ -2,7 +2,7 @@
 
 from vduq.experiments.records import Record, read_record
 from vduq.experiments.runner import STUDIES, MissingRecordsError, load_records, run_study
-from vduq.experiments.summary import provenance, summarise, to_frame
+from vduq.experiments.summary import provenance, stacked, summarise, to_frame
 
 __all__ = [
     "STUDIES",
@@ -12,6 +12,7 @@ __all__ = [
     "provenance",
     "read_record",
     "run_study",
+    "stacked",
     "summarise",
     "to_frame",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from vduq import checks
@@ -33,6 +34,16 @@ def summarise(
         .where(groups.count() > 0, "")
         .rename(columns=dict(metrics))
     )
+
+
+def stacked(records: Sequence[Record], name: str, problem: str, method: str) -> np.ndarray:
+    """Return a metric or an array of one method on one problem, with the seeds along the first axis."""
+    chosen = [
+        each for each in records if (each.configuration["problem"], each.configuration["method"]) == (problem, method)
+    ]
+    if not chosen:
+        raise ValueError(f"records hold no run of {method!r} on {problem!r}")
+    return np.array([(each.metrics | each.arrays)[name] for each in chosen])
 
 
 def provenance(records: Sequence[Record]) -> str:

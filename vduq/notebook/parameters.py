@@ -5,11 +5,12 @@ text ``"false"``, which is truthy.
 """
 
 import ast
+import csv
 import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from vduq.notebook.rules import Rule
+from vduq.notebook.rules import Rule, table
 
 _INJECTED_CELL_HEADER = "# Parameters\n"
 
@@ -27,6 +28,19 @@ def check_parameters(namespace: Mapping[str, Any], **rules: Rule) -> None:
             raise ValueError(f"unknown parameter {name!r}{guess}; this chapter takes {', '.join(rules)}")
     for name, rule in rules.items():
         rule(name, namespace[name])
+
+
+def listed(text: str) -> list[str]:
+    """Return the names in a parameter that separates them by commas. A name that holds one goes in double quotes."""
+    return next(csv.reader([text], skipinitialspace=True), [])
+
+
+def table_options(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of :func:`vduq.datasets.read_table` that a chapter's parameters stand for."""
+    options = {name: None if namespace[name] == "" else namespace[name] for name in table if name != "ignore"}
+    # An ignored column is read as text, so that nothing in it can be ambiguous.
+    text_columns = [*listed(namespace["text_columns"]), *listed(namespace["ignore"])]
+    return options | {"na_values": listed(namespace["na_values"]), "text_columns": text_columns}
 
 
 def _injected_names(namespace: Mapping[str, Any]) -> list[str]:

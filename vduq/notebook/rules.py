@@ -16,11 +16,13 @@ __all__ = [
     "flag",
     "fraction",
     "kernel",
+    "label",
     "one_of",
     "optional",
     "positive",
     "scale",
     "seed",
+    "table",
     "text",
 ]
 
@@ -40,6 +42,12 @@ def optional(rule: Rule) -> Rule:
     return lambda name, value: None if value is None else rule(name, value)
 
 
+def label(name: str, value: Any) -> None:
+    """Require something that a table's cell could hold."""
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"{name} must be text or a number; got {value!r}")
+
+
 def text(name: str, value: Any) -> None:
     """Require text, which ``papermill -p`` turns into a number if it looks like one."""
     if not isinstance(value, str):
@@ -49,3 +57,11 @@ def text(name: str, value: Any) -> None:
 seed = at_least(0, 2**31)
 kernel = one_of(*KERNELS)
 scale = one_of("book", "paper")
+# The parameters of a chapter that reads the user's table; see ``table_options``.
+table = dict.fromkeys(["sep", "encoding", "thousands", "date_format", "na_values", "text_columns", "ignore"], text) | {
+    "decimal": one_of(".", ","),
+    "skip_rows": at_least(0),
+    "skip_footer": optional(at_least(0)),
+    "units_row": flag,
+    "header": optional(flag),
+}

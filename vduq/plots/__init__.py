@@ -2,6 +2,8 @@
 
 from vduq.plots.animated import animation
 from vduq.plots.classification import entropy_map, reliability_diagram, score_histograms
+from vduq.plots.curves import over_seeds
+from vduq.plots.images import image_rows
 from vduq.plots.regression import band, calibration_curve, error_bars, regression_band, samples
 from vduq.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, panels, plain, use_style
 
@@ -18,6 +20,8 @@ __all__ = [
     "calibration_curve",
     "entropy_map",
     "error_bars",
+    "image_rows",
+    "over_seeds",
     "panels",
     "plain",
     "regression_band",

@@ -9,27 +9,39 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.optimizer import ParamsT
 
 from vduq import checks, state
 from vduq.optim import VadaGrad, Vadam, VariationalOptimizer
 from vduq.reinforcement import networks
 
-_PRECISION_FLOOR = 1e4
 
+class ExploringVadam(Vadam):
+    """Vadam for an actor: no data count, an all but flat prior, and so a limit on the noise, which would grow freely.
 
-class _ExploringVadam(Vadam):
-    """Vadam with a floor under its precision, since its all but flat prior would let the noise grow without bound."""
+    Args:
+        params: The actor's parameters.
+        lr: The learning rate.
+        max_std: The largest standard deviation of a weight.
+    """
+
+    def __init__(self, params: ParamsT, lr: float = 1e-4, *, max_std: float = 0.01) -> None:
+        checks.positive("max_std", max_std)
+        super().__init__(params, 1, lr, prior_precision=1e-8)
+        for group in (self.defaults, *self.param_groups):
+            group.setdefault("max_std", max_std)
 
     def _precisions(self, group: dict[str, Any], parameters: list[Tensor]) -> list[Tensor]:
-        return super()._precisions(group | {"prior_precision": group["prior_precision"] + _PRECISION_FLOOR}, parameters)
+        floor = group["prior_precision"] + group["max_std"] ** -2
+        return super()._precisions(group | {"prior_precision": floor}, parameters)
 
 
 # The actor's optimisers, with the settings of Khan et al. (2018).
 OPTIMIZERS: dict[str, Callable[[Iterable[Tensor]], torch.optim.Optimizer]] = {
     "sgd": lambda parameters: torch.optim.SGD(parameters, 1e-4),
     "adam": lambda parameters: torch.optim.Adam(parameters, 1e-4, fused=True),
-    "vadagrad": lambda parameters: VadaGrad(parameters, 0.01, beta=0.01, initial_precision=_PRECISION_FLOOR),
-    "vadam": lambda parameters: _ExploringVadam(parameters, 1, 1e-4, prior_precision=1e-8),
+    "vadagrad": lambda parameters: VadaGrad(parameters, 0.01, beta=0.01, initial_precision=1e4),
+    "vadam": ExploringVadam,
 }
 
 
@@ -43,8 +55,11 @@ class DDPG:
         environment: A Gymnasium id with a time limit, such as ``"HalfCheetah-v5"`` or ``"Pendulum-v1"``.
         optimizer: A name in ``OPTIMIZERS``, or a function from the actor's parameters to an optimiser.
         hidden: The sizes of the two hidden layers of actor and critic.
+        actor_std: The spread of the actor's hidden weights at the start. The published 0.3 soon saturates its
+            output at learning rates above the published ones.
         batch_size: Transitions per update. The actor's gradient is summed over them.
         discount: The weight of the next step's value.
+        reward_scale: Multiplies the rewards that the critic learns. Large values drive all its units one way.
         target_rate: How fast the target networks follow.
         capacity: The most transitions to remember.
         seed: Fixes the weights, the draws and the environment. The global generators are left as they were.
@@ -60,8 +75,10 @@ class DDPG:
         optimizer: str | Callable[[Iterable[Tensor]], torch.optim.Optimizer] = "vadam",
         *,
         hidden: tuple[int, int] = (400, 300),
+        actor_std: float = 0.3,
         batch_size: int = 64,
         discount: float = 0.99,
+        reward_scale: float = 1.0,
         target_rate: float = 0.001,
         capacity: int = 10**6,
         seed: int = 0,
@@ -72,6 +89,8 @@ class DDPG:
         if isinstance(optimizer, str):
             checks.one_of("optimizer", optimizer, OPTIMIZERS)
             optimizer = OPTIMIZERS[optimizer]
+        checks.positive("reward_scale", reward_scale)
+        checks.positive("actor_std", actor_std)
         checks.whole_number("batch_size", batch_size)
         checks.whole_number("capacity", capacity, minimum=batch_size)
         checks.fraction("discount", discount, or_zero=True)
@@ -83,10 +102,11 @@ class DDPG:
                 f"environment must have bounded continuous actions and flat observations; {environment} does not"
             )
         self.batch_size, self.discount, self.target_rate = batch_size, discount, target_rate
+        self.reward_scale = reward_scale
         self.seed, self.device, sizes = seed, device, (observed[0], space.shape[0])
         with state.seeded(seed):
             self.actor, self.critic = (
-                networks.actor(*sizes, hidden).to(device),
+                networks.actor(*sizes, hidden, actor_std).to(device),
                 networks.Critic(*sizes, hidden).to(device),
             )
         self.targets = copy.deepcopy(torch.nn.ModuleList([self.actor, self.critic])).requires_grad_(False)
@@ -107,7 +127,9 @@ class DDPG:
                 with explores():
                     action = self._act(observation)
                     following, reward, terminated, truncated, _ = self._step(action)
-                    row = np.concatenate([observation, action, [reward], following, [not terminated]])
+                    row = np.concatenate(
+                        [observation, action, [reward * self.reward_scale], following, [not terminated]]
+                    )
                     self._memory[self.steps % len(self._memory)] = torch.from_numpy(row)
                     self.steps += 1
                     if self.steps >= self.batch_size:

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-_OUTPUT_RANGE, _ACTOR_STD, _ACTOR_BIAS = 0.003, 0.3, 0.1
+_OUTPUT_RANGE, _ACTOR_BIAS = 0.003, 0.1
 
 
-def actor(observations: int, actions: int, hidden: tuple[int, int]) -> nn.Sequential:
+def actor(observations: int, actions: int, hidden: tuple[int, int], std: float) -> nn.Sequential:
     """Return a network from observations to actions between -1 and 1."""
     first, second, last = nn.Linear(observations, hidden[0]), nn.Linear(*hidden), nn.Linear(hidden[1], actions)
     for layer in (first, second):
-        nn.init.normal_(layer.weight, std=_ACTOR_STD)
+        nn.init.normal_(layer.weight, std=std)
         nn.init.constant_(layer.bias, _ACTOR_BIAS)
     for parameter in last.parameters():
         nn.init.uniform_(parameter, -_OUTPUT_RANGE, _OUTPUT_RANGE)

@@ -1,0 +1,29 @@
+"""Rows of small images."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from vduq.plots.style import plain
+
+
+def image_rows(rows: Mapping[str, Tensor], xlabel: str, styles: Mapping[str, Any] | None = None) -> Figure:
+    """Return a figure with one labelled strip for each batch ``(images, channels, height, width)``.
+
+    ``styles`` holds ``imshow`` options by a strip's label.
+    """
+    count = len(next(iter(rows.values())))
+    figure, axes = plt.subplots(
+        len(rows), figsize=(9, 0.4 + 7.8 * len(rows) / count), layout="constrained", squeeze=False
+    )
+    for panel, (label, images) in zip(axes[:, 0], rows.items(), strict=True):
+        panel.imshow(
+            images.detach().cpu().permute(2, 0, 3, 1).flatten(1, 2).squeeze(2), **(styles or {}).get(label, {})
+        )
+        panel.set_ylabel(plain(label), rotation=0, ha="right", va="center")
+        panel.set(xticks=[], yticks=[], frame_on=False)
+    axes[-1, 0].set_xlabel(plain(xlabel))
+    return figure
