@@ -39,11 +39,15 @@ BUILDERS = {
     "backprop": lambda task, x, y: baselines.BayesByBackprop(plain(task, x, y), 1200, initial_precision=1e3, passes=4),
     "vadam": vadam,
     "sngp": lambda task, x, y: baselines.SNGP.from_data(network(), x, y, task=task, num_random_features=64),
+    "duq": lambda task, x, y: baselines.DUQ.from_data(network(None), x, y, lengthscale=0.5, penalty=0.05, momentum=0.9),
+    "ddu": lambda task, x, y: baselines.DDU(plain(task, x, y), 16),
+    "sv_dkl": lambda task, x, y: baselines.SVDKL.from_data(network(None), x, y, num_data=1200, grid_size=16),
 }
 PROBLEMS = [("regression", 1), ("regression", 2), ("classification", 3)]
+CASES = [(name, *each) for name in BUILDERS for each in PROBLEMS[2 if name in ("duq", "ddu", "sv_dkl") else 0 :]]
 
 
-@pytest.fixture(scope="module", params=[(name, *problem) for name in BUILDERS for problem in PROBLEMS], ids=str)
+@pytest.fixture(scope="module", params=CASES, ids=str)
 def fitted(request):
     name, task, outputs = request.param
     torch.manual_seed(0)

@@ -1,8 +1,10 @@
 """The readers on the real files, and downloads from a server on this machine."""
 
+import gzip
 import hashlib
 import tarfile
 import threading
+import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -37,12 +39,20 @@ def test_libsvm_and_images_have_the_published_counts():
     assert (images[::10].float().mean((0, 2, 3)) / 255).tolist() == pytest.approx([0.4914, 0.4822, 0.4465], abs=0.005)
     images, digits = with_data(datasets.svhn)
     assert images.shape[1:] == (3, 32, 32) and digits[:4].tolist() == [5, 2, 1, 0]
+    assert with_data(datasets.cifar100)[1].bincount().tolist() == [100] * 100
+    images, digits = with_data(datasets.mnist)
+    assert digits[:4].tolist() == [5, 0, 4, 1] and images.float().mean() / 255 == pytest.approx(0.1307, abs=1e-4)
+    assert sum(part.sum() for part in with_data(datasets.australian_split)[1::2]) == 307
 
 
 @pytest.mark.parametrize(
     ("read", "file", "name"),
     [
         (partial(datasets.cifar10, "test"), "cifar-10-batches-bin/test_batch.bin", "cifar10"),
+        (datasets.cifar100, "cifar-100-binary/test.bin", "cifar100"),
+        (datasets.mnist, "MNIST/raw/train-images-idx3-ubyte", "mnist"),
+        (datasets.ihdp, "ihdp/ihdp_npci_1-1000.train.npz", "ihdp"),
+        (datasets.australian_split, "libsvm/vadam_presplit/australian_scale_X_tr.csv", "australian_split"),
         (datasets.svhn, "svhn/test_32x32.mat", "svhn"),
         (partial(datasets.libsvm, "a9a"), "libsvm/a9a", "libsvm"),
     ],
@@ -50,7 +60,7 @@ def test_libsvm_and_images_have_the_published_counts():
 def test_missing_and_truncated_files_name_the_remedy(tmp_path, read, file, name):
     with pytest.raises(datasets.MissingDataError, match=f"python -m vduq data {name}"):
         read(root=tmp_path)
-    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text("1 3:1\n")
     with pytest.raises(ValueError, match=f"truncated or damaged.*python -m vduq data {name}"):
         read(root=tmp_path)
@@ -64,6 +74,9 @@ def served(tmp_path):
     with tarfile.open(folder / "set.tar.gz", "w:gz") as archive:
         for name in ("set/a", "set/b"):
             archive.add(folder / "plain.txt", name)
+    (folder / "one.gz").write_bytes(gzip.compress(b"new"))
+    with zipfile.ZipFile(folder / "one.zip", "w") as archive:
+        archive.writestr("zipped", "new")
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield f"http://127.0.0.1:{server.server_port}", hashlib.sha256((folder / "set.tar.gz").read_bytes()).hexdigest()
@@ -75,13 +88,17 @@ def test_download_verifies_and_never_overwrites(tmp_path, served, monkeypatch):
     good = [
         sources.Source(f"{url}/set.tar.gz", ("set/a", "set/b"), checksum),
         sources.Source(f"{url}/plain.txt", ("c",)),
+        sources.Source(f"{url}/one.gz", ("set/gzipped",)),
+        sources.Source(f"{url}/one.zip", ("set/zipped",)),
     ]
     monkeypatch.setattr(
         sources, "SOURCES", {"good": good, "bad": [sources.Source(f"{url}/plain.txt", ("d",), checksum)]}
     )
     (root / "set").mkdir(parents=True)
     (root / "set" / "a").write_text("mine")
-    assert "good: 2 new files" in CliRunner().invoke(app, ["data", "good", "--root", root]).output
-    assert [(root / file).read_text() for file in ("set/a", "set/b", "c")] == ["mine", "new", "new"]
+    assert "good: 4 new files" in CliRunner().invoke(app, ["data", "good", "--root", root]).output
+    assert [(root / file).read_text() for file in ("set/a", "set/b", "c", "set/gzipped", "set/zipped")] == ["mine"] + [
+        "new"
+    ] * 4
     result = CliRunner().invoke(app, ["data", "bad", "--root", root])
     assert result.exit_code == 1 and "SHA256" in result.output and not (root / "d").exists()

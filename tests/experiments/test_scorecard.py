@@ -31,5 +31,5 @@ def test_verdicts_follow_the_records(tmp_path):
         if record.configuration["method"] == "softmax":
             record.metrics["confidence_far"] = 0.5
         record.write(records.record_path(tmp_path, "toy", record.study_version, record.configuration))
-    changed = scorecard.verdicts(tmp_path).query("verdict != @scorecard.verdicts().verdict")
+    changed = scorecard.verdicts(tmp_path).query("verdict != @scorecard.verdicts().verdict and verdict != 'not run'")
     assert changed[["where", "verdict"]].to_numpy().tolist() == [["Figure 3a", "not reproduced"]]

@@ -99,12 +99,14 @@ class ConvolutionalGP(Predictor):
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the negative ELBO per training row."""
         draws = None if self.training else self.draws
-        data_fit = likelihoods.expected_log_likelihood(self.likelihood, *self(x), y, draws=draws)
+        mean, variance = self(x)
+        data_fit = likelihoods.expected_log_likelihood(self.likelihood, mean, variance, y, draws=draws)
         return whitened.kl_divergence(self.q_mean, self.q_root.tril()) / self.num_data - data_fit.mean()
 
     def predict_batch(self, x: Tensor) -> Prediction:
         """Predict one batch without checking it."""
-        return likelihoods.predictive(self.likelihood, *self(x), self.draws)
+        mean, variance = self(x)
+        return likelihoods.predictive(self.likelihood, mean, variance, self.draws)
 
     def _correlation(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = (patches / self.log_lengthscale.exp() for patches in (a, b))

@@ -19,9 +19,8 @@ class DUQ(Predictor):
     r"""Scores each class by :math:`K_c = \exp(-\text{mean}(W_c f(x) - e_c)^2 / 2\sigma^2)`.
 
     The centroids :math:`e_c` are running averages; in your own loop, call :meth:`after_step`. ``probs`` is :math:`K`
-    divided by its sum, which loses the distance. So ``latent_variance`` holds the method's own score,
-    :math:`1 - \max_c K_c`: the variance of a unit-scale kernel model is of that kind, near 0 at a centroid and 1 far
-    from all.
+    divided by its sum, which loses the distance. So the field ``latent_variance`` holds the method's own score,
+    :math:`1 - \max_c K_c`, which is 0 at a centroid and 1 far from all.
 
     Args:
         features: A network from inputs to ``(rows, num_features)``.

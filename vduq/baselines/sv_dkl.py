@@ -70,7 +70,8 @@ class SVDKL(Predictor):
     def from_data(cls, features: nn.Module, x: Any, y: Any, *, num_classes: int | None = None, **options: Any) -> Self:
         """Build the model with the sizes that the data imply. ``options`` go to the constructor."""
         sizes = describe(features, x, y, "classification", num_classes)
-        return cls(features, *sizes, **({"num_data": len(y)} | options))
+        options.setdefault("num_data", len(y))
+        return cls(features, *sizes, **options)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the mean and variance of each feature's GP, ``(rows, num_features)``."""
@@ -88,13 +89,13 @@ class SVDKL(Predictor):
         mean, variance = self(x)
         draws = mean.new_empty(likelihoods.TRAINING_DRAWS, *mean.shape).normal_() if self.training else self.draws
         logits = self._logits(mean, variance, draws)
-        data_fit = cross_entropy(logits.flatten(0, 1), y.reshape(-1).repeat(len(draws)))
+        data_fit = cross_entropy(logits.flatten(0, 1), checks.target_shape("y", y, len(x), 1).repeat(len(draws), 1))
         return data_fit + whitened.kl_divergence(self.q_mean, self.q_root.tril()) / self.num_data
 
     def predict_batch(self, x: Tensor) -> Prediction:
         """Predict one batch without checking it."""
         mean, variance = self(x)
-        logit_variance = variance @ self.mixing.weight.square().mean(0)
+        logit_variance = (variance * self.mixing.weight.square().mean(0)).sum(1)
         return ClassificationPrediction.from_draws(self._logits(mean, variance, self.draws).softmax(2), logit_variance)
 
     def _logits(self, mean: Tensor, variance: Tensor, draws: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ class NeuralMethod(EffectMethod):
 
     def _train(self, model: nn.Module, train: Rows, validation: Rows, weight_decay: float = 0.0) -> None:
         weights, others = ([each for each in model.parameters() if (each.ndim > 1) is kind] for kind in (True, False))
-        groups = [{"params": weights, "weight_decay": weight_decay}, {"params": others}]
+        groups: list[dict[str, Any]] = [{"params": weights, "weight_decay": weight_decay}, {"params": others}]
         optimizer = torch.optim.Adam(groups, self.lr, fused=train[0].device.type in ("cpu", "cuda"))
         options: dict[str, Any] = {"epochs": self.epochs, "batch_size": self.batch_size, "patience": self.patience}
         self.history_ = fit(model, *train, optimizer=optimizer, validation=validation, progress=False, **options)

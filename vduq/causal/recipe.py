@@ -141,7 +141,7 @@ def _posterior(tuned: _TunedGP, xt: Tensor, y: Tensor, num_inducing: int) -> VDU
     own = gp.marginals(points)[1].mean() * len(xt) / noise
     factor = 1 + network.covariates / own.clamp_min(1)
     # Scaling the kernel and the noise together scales the variance and keeps the mean.
-    kernel.amplitudes *= factor.sqrt()
+    kernel.amplitudes.mul_(factor.sqrt())
     kernel.constant_variance *= factor
     likelihood.noise = noise * factor
     model.condition(xt, y)

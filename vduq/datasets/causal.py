@@ -91,7 +91,7 @@ def simulated_study(effect: str = "smooth", *, rows: int = 5000, seed: int = 0) 
     checks.whole_number("rows", rows, minimum=2)
     generator, total = np.random.default_rng(seed), rows + 1000
     columns = generator.normal(size=(total, 30)), generator.random((total, 20)) < 0.4, generator.poisson(2, (total, 10))
-    x = np.hstack(columns)
+    x: np.ndarray = np.hstack(columns)
     t = (generator.logistic(size=total) < 0.6 * x[:, 0] - 0.5 * x[:, 2] + 0.6 * x[:, 30] - 0.4).astype(np.int64)
     baseline = x[:, 2] + 0.8 * x[:, 31] + 0.3 * x[:, 50]
     if effect == "smooth":

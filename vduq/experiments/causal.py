@@ -74,7 +74,7 @@ def configurations(scale: str) -> list[Configuration]:
     methods = {"cemnist": _IMAGE_METHODS} | dict.fromkeys(SIMULATED, ("bart", "estimator"))
     for problem, count in _RUNS[scale].items():
         for method in methods.get(problem, METHODS):
-            run = {"problem": problem, "method": method, "settings": _settings(scale, problem, method)}
+            run: Configuration = {"problem": problem, "method": method, "settings": _settings(scale, problem, method)}
             if problem == "cemnist" and scale == "book":
                 run["threshold_rows"] = 500
             least = _LEAST_RUNS_ON_IHDP.get(method, 0) if problem == "ihdp" else 0

@@ -5,7 +5,6 @@ softmax networks with the next five seeds, and are trained only if they are not 
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from vduq import baselines, datasets
@@ -130,8 +129,8 @@ def run(configuration: Configuration, context: Context) -> Outcome:
         return image_training.train(configuration, x, y, checkpoint=record.with_suffix(".pt"))
 
     if configuration["method"] == "ensemble":
-        member = partial(dict, configuration, method="softmax")
-        members = [trained(member(seed=MEMBERS * configuration["seed"] + index)) for index in range(MEMBERS)]
+        seeds = range(MEMBERS * configuration["seed"], MEMBERS * (configuration["seed"] + 1))
+        members = [trained(configuration | {"method": "softmax", "seed": seed}) for seed in seeds]
         model, seconds = baselines.DeepEnsemble(each for each, _ in members), sum(each for _, each in members)
     else:
         model, seconds = trained(configuration)

@@ -137,7 +137,7 @@ def unfamiliarity(model: Any, x: Tensor) -> Tensor:
     """Return the score that a method's authors use: DDU's density, DUQ's kernel distance, and otherwise entropy."""
     if isinstance(model, baselines.DDU):
         return -model.log_density(x)
-    return model.predict(x).latent_variance if isinstance(model, baselines.DUQ) else model.predict(x).entropy
+    return getattr(model.predict(x), "latent_variance" if isinstance(model, baselines.DUQ) else "entropy")
 
 
 def _build(method: str, x: Tensor, y: Tensor, setting: float, device: str) -> Any:
@@ -150,7 +150,7 @@ def _build(method: str, x: Tensor, y: Tensor, setting: float, device: str) -> An
     if method == "sngp":
         return baselines.SNGP.from_data(features, x, y, task="classification", num_random_features=512)
     if method == "duq":
-        options = {"centroid_size": 32, "lengthscale": setting, "penalty": 0.05, "momentum": 0.95}
+        options: dict[str, Any] = {"centroid_size": 32, "lengthscale": setting, "penalty": 0.05, "momentum": 0.95}
         return baselines.DUQ.from_data(features, x, y, **options)
     network = baselines.SoftmaxNetwork.from_data(features, x, y)
     if method == "dropout":

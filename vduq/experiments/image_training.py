@@ -99,7 +99,7 @@ def _optimizer(model: nn.Module, settings: dict[str, Any]) -> torch.optim.Optimi
     options = {"lr": settings["lr"], "weight_decay": settings["weight_decay"], "fused": fused}
     if settings["optimizer"] == "sgd":
         return torch.optim.SGD(model.parameters(), momentum=0.9, **options)
-    convolutions, fast, others = [], [], []
+    convolutions, fast, others = (list[Tensor]() for _ in range(3))
     for name, parameter in model.named_parameters():
         # Inducing points and length scales live among the features, and must not outrun them.
         on_logit_scale = not any(part in name for part in ("features.", "inducing", "lengthscale"))

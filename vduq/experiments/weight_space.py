@@ -34,8 +34,8 @@ class Learner:
             MLP(x.shape[1], settings["width"], settings["depth"]), nn.Linear(settings["width"], outputs)
         )
         network = PlainNetwork(layers, outputs, task=task, noise_std=noise_std or 1.0).to(x.device)
-        prior = {name: settings.get(name) for name in ("prior_precision", "initial_precision")}
-        rates = {"lr": settings["lr"]} | ({"betas": tuple(settings["betas"])} if "betas" in settings else {})
+        prior: dict[str, Any] = {name: settings.get(name) for name in ("prior_precision", "initial_precision")}
+        rates: dict[str, Any] = {"lr": settings["lr"]} | ({"betas": tuple(settings["betas"])} if "betas" in settings else {})
         self.model: Any = network
         self.optimizer: Any
         if method in ("vadam", "vogn"):

@@ -29,8 +29,8 @@ def configurations(scale: str) -> list[Configuration]:
             draws = (1 if book else 10 if small else 5) * (2 if method == "bbb" else 1)
             settings = {"width": 50, "depth": 1, "lr": 0.01, "betas": [0.9, 0.99], "passes": 100, "epochs": 40}
             settings |= {"batch_size": 32 if small else 128, "draws": draws}
-            search = {"evaluations": 5 if book else 30, "folds": 1 if book else _FOLDS}
-            search["log_precisions"] = [[-3, 1], [4, 5]] if name in ("naval", "power") else [[-4, 0], [4, 5]]  # type: ignore[assignment]
+            search: dict[str, Any] = {"evaluations": 5 if book else 30, "folds": 1 if book else _FOLDS}
+            search["log_precisions"] = [[-3, 1], [4, 5]] if name in ("naval", "power") else [[-4, 0], [4, 5]]
             runs.append({"problem": name, "method": method, "settings": settings, "search": search})
     return [run | {"seed": seed} for seed in range(3 if book else 20) for run in runs]
 
@@ -53,7 +53,8 @@ def run(configuration: Configuration, context: Context) -> Outcome:
             np.mean([log_losses(model, x[held], y[held])[0] for model, held in zip(models, folds, strict=True)])
         )
 
-    best = minimise_expensive(validation_loss, *search["log_precisions"], search["evaluations"], configuration["seed"])
+    low, high = search["log_precisions"]
+    best = minimise_expensive(validation_loss, low, high, search["evaluations"], configuration["seed"])
     model = _trained(configuration, x, y, best)
     test_loss, joint_loss = (loss + math.log(y_scale) for loss in log_losses(model, x_test, y_test))
     scores = {

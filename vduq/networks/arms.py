@@ -1,5 +1,7 @@
 """The network inside the treatment-effect estimator, for a continuous outcome."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -59,8 +61,8 @@ class ArmNetwork(nn.Module):
         super().__init__()
         self.covariates, self.width, self.depth, self.spectral_bound = covariates, width, depth, spectral_bound
         self.direction = nn.Parameter(torch.zeros(covariates, 1))
-        self.warps = nn.ModuleList(MonotoneWarp(covariates + 1) for _ in range(2))
-        self.views = nn.ModuleList(
+        self.warps: Any = nn.ModuleList(MonotoneWarp(covariates + 1) for _ in range(2))
+        self.views: Any = nn.ModuleList(
             TableNetwork(covariates + 1, width, depth, spectral_bound=spectral_bound) for _ in range(2)
         )
 

@@ -16,5 +16,6 @@ def over_seeds(axes: Axes, x: Any, values: Any, label: str, *, spread: str = "ra
     mean, error = values.mean(0), values.std(0) / np.sqrt(max(1, len(values) - 1))
     low, high = {"range": (values.min(0), values.max(0)), "sem": (mean - error, mean + error)}[spread]
     # Dashes tell the curves apart without colour.
-    (line,) = axes.plot(x, mean, label=plain(label), **{"linestyle": _DASHES[len(axes.lines) % len(_DASHES)]} | style)
+    style.setdefault("linestyle", _DASHES[len(axes.lines) % len(_DASHES)])
+    (line,) = axes.plot(x, mean, label=plain(label), **style)
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)

@@ -96,8 +96,8 @@ class DDPG:
         checks.fraction("discount", discount, or_zero=True)
         checks.fraction("target_rate", target_rate)
         self.environment: Any = gymnasium.make(environment)
-        space, observed = self.environment.action_space, self.environment.observation_space.shape
-        if not isinstance(space, gymnasium.spaces.Box) or not space.is_bounded() or len(observed or ()) != 1:
+        space, observed = self.environment.action_space, self.environment.observation_space.shape or ()
+        if not isinstance(space, gymnasium.spaces.Box) or not space.is_bounded() or len(observed) != 1:
             raise ValueError(
                 f"environment must have bounded continuous actions and flat observations; {environment} does not"
             )

@@ -1,0 +1,114 @@
+"""Each study's own code, on a cut of its real configurations."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import needs_cuda, with_data
+from vduq import datasets
+from vduq.experiments import (
+    active_learning,
+    causal,
+    cifar10,
+    comparison,
+    image_scores,
+    image_training,
+    vadam_benchmarks,
+    vadam_exploration,
+)
+from vduq.experiments.muon import orthogonalise
+from vduq.experiments.runner import Context
+from vduq.experiments.weight_space import log_losses
+from vduq.experiments.weight_space_uci import minimise_expensive
+from vduq.predictions import ClassificationPrediction
+
+
+def first(study, scale, problem, method):
+    return next(each for each in study.configurations(scale) if (each["problem"], each["method"]) == (problem, method))
+
+
+def images(rows):
+    pixels, labels = with_data(datasets.cifar10, "test")
+    return datasets.standardise(pixels[:rows]), labels[:rows], pixels[-50:], labels[-50:]
+
+
+# After two steps, batch normalisation has no statistics yet for evaluation mode.
+@pytest.mark.filterwarnings("ignore:the features have left")
+def test_the_paper_scale_is_the_published_protocol_and_takes_real_steps():
+    configuration = first(cifar10, "paper", "table1", "vduq")
+    settings = configuration["training"]
+    assert (settings["epochs"], settings["batch_size"], settings["weight_decay"]) == (200, 128, 5e-4)
+    rates = [0.1 * image_training.rate_factor(settings["schedule"], epoch, 200) for epoch in (59, 60, 120, 160)]
+    assert rates == pytest.approx([0.1, 0.02, 0.004, 0.0008])
+    x, y, _, _ = images(12)
+    model, _ = image_training.train(configuration | {"training": settings | {"epochs": 1, "batch_size": 6}}, x, y)
+    assert sum(each.numel() for each in model.features.parameters()) == pytest.approx(36.5e6, rel=0.01)
+    assert model.gp.inducing_points.shape == (10, 640) and model.predict(x[:2]).probs.isfinite().all()
+    assert model.gp.mean_module.constant.ne(0).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("method", ["softmax", "vduq", "sngp", "duq", "sv_dkl", "convolutional_gp"])
+def test_each_image_method_fits_a_few_images_and_is_scored(method, device):
+    configuration = cifar10.configure("book", method, 0)
+    configuration["network"] |= {"width": 1, "patch": 4}
+    configuration["training"] |= {"epochs": 12, "batch_size": 16, "padding": 0}
+    x, y, *test = images(64)
+    model, _ = image_training.train(configuration, x.to(device), y.to(device))
+    blank = torch.zeros_like(test[0]), test[1]
+    outcome = image_scores.evaluate(model, (x.to(device), y.to(device)), {"cifar10": test, "blank": blank})
+    assert (model.predict(x).probs.argmax(1).cpu() == y).float().mean() > 0.2
+    area = np.trapezoid(outcome.arrays["entropy_blank_detected"], image_scores.FALSE_POSITIVE_RATES)
+    assert area == pytest.approx(outcome.metrics["auroc_blank_entropy"], abs=0.04)
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
+def test_muon_keeps_the_singular_vectors_and_evens_the_values(shape):
+    left, values, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    found = left.T @ orthogonalise(left * values @ right) @ right.T
+    torch.testing.assert_close(found, found.diagonal().diag(), atol=1e-4, rtol=0)
+    assert found.diagonal().min() > 0.6 and found.max() < 1.3
+
+
+def test_the_two_log_losses_worked_by_hand():
+    class TwoDraws:
+        task = "classification"
+
+        def predict_draws(self, x):
+            draws = torch.tensor([[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.6, 0.4]]])
+            return [ClassificationPrediction.from_draws(probs[None], torch.zeros(2)) for probs in draws]
+
+    expected = -np.log(0.7 * 0.4) / 2, -np.log((0.9 * 0.2 + 0.5 * 0.6) / 2) / 2
+    assert log_losses(TwoDraws(), None, torch.zeros(2).long()) == pytest.approx(expected)
+
+
+def test_the_search_finds_a_bowls_bottom():
+    best = minimise_expensive(lambda point: ((point - [1, 3]) ** 2).sum(), [-4, 0], [4, 5], 14, 0)
+    assert best == pytest.approx([1, 3], abs=0.7)
+
+
+@pytest.mark.parametrize(
+    ("study", "problem", "method", "metric", "low", "high"),
+    [
+        (causal, "ihdp", "exact_gps", "pehe_all", 0.1, 1.0),
+        (vadam_benchmarks, "adult_1605", "adam_stopped", "test_loss", 0.32, 0.37),
+        (vadam_benchmarks, "yacht", "vadam", "rmse", 0.5, 4),
+        (active_learning, "digits", "vadam_joint", "accuracy", 0.75, 0.95),
+        (comparison, "mnist_500", "softmax", "accuracy", 0.85, 0.95),
+    ],
+)
+def test_a_stored_run_can_be_made_again(tmp_path, study, problem, method, metric, low, high):
+    value = with_data(study.run, first(study, "book", problem, method), Context("cpu", tmp_path / "run")).metrics[
+        metric
+    ]
+    assert low < value < high
+
+
+def test_exploration_continues_from_its_checkpoint(tmp_path):
+    def run(episodes, name):
+        schedule = {"episodes": episodes, "test_every": 1, "test_episodes": 1, "final_tests": 1}
+        changes = {"environment": "Pendulum-v1", "training": schedule}
+        configuration = first(vadam_exploration, "book", "half_cheetah", "vadam") | changes
+        return vadam_exploration.run(configuration, Context("cpu", tmp_path / name))
+
+    assert run(1, "stopped").counts == {"steps": 200} and run(2, "stopped") == run(2, "whole")
