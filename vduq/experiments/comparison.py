@@ -165,8 +165,8 @@ def _variational(method: str, model: Any, rows: int, lr: float) -> optim.Variati
     if method == "vadam":
         groups.append({"params": model.head.parameters()})
     else:
-        # The GP is a posterior already: a huge count leaves its parameters without noise or a second prior.
-        groups.append({"params": model.gp.parameters(), "num_data": 10**12, "initial_precision": 1e10})
+        # The GP is a posterior already: these values leave its parameters without noise or a second prior.
+        groups.append({"params": model.gp.parameters(), "num_data": 10**16, "prior_precision": 1e8})
     # Squaring a batch's mean gradient understates the curvature by about the batch's size.
     weight = _ROW_WEIGHT * _BATCH_ROWS
     return optim.Vadam(groups, weight * rows, lr, prior_precision=weight)

@@ -35,7 +35,9 @@ class Learner:
         )
         network = PlainNetwork(layers, outputs, task=task, noise_std=noise_std or 1.0).to(x.device)
         prior: dict[str, Any] = {name: settings.get(name) for name in ("prior_precision", "initial_precision")}
-        rates: dict[str, Any] = {"lr": settings["lr"]} | ({"betas": tuple(settings["betas"])} if "betas" in settings else {})
+        rates: dict[str, Any] = {"lr": settings["lr"]} | (
+            {"betas": tuple(settings["betas"])} if "betas" in settings else {}
+        )
         self.model: Any = network
         self.optimizer: Any
         if method in ("vadam", "vogn"):
