@@ -1,11 +1,10 @@
 """The book's performance page, from the benchmark records."""
 
-from importlib import import_module
 from pathlib import Path
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from vduq.experiments import STUDIES, Record, load_records, read_record
+from benchmarks.costs import study_costs
+from vduq.experiments import Record, read_record
 
 ROOT = Path(__file__).resolve().parent.parent
 RECORDS, PAGE = ROOT / "results" / "benchmarks", ROOT / "book" / "performance.md"
@@ -65,30 +64,6 @@ def render() -> str:
         name: value for group in TARGETS for name, value in read_record(RECORDS / f"{group}-cpu.json").metrics.items()
     }
     return _TEMPLATE.read_text(encoding="utf-8").format(**tables, **profile, costs=study_costs())
-
-
-def study_costs() -> str:
-    """Return each study's measured cost at book scale, and an estimate for its paper scale."""
-    lines = ["| Study | `book`, measured | `paper`, estimated |", "|---|---|---|"]
-    for study in STUDIES:
-        records = load_records(study)
-        seconds_per_epoch: dict[tuple[str, str], list[float]] = {}
-        for record in records:
-            seconds_per_epoch.setdefault(_kind(record.configuration), []).append(
-                record.cpu_seconds / _epochs(record.configuration)
-            )
-        planned = import_module(f"vduq.experiments.{study}").configurations("paper")
-        paper = sum(fmean(seconds_per_epoch[_kind(run)]) * _epochs(run) for run in planned)
-        lines.append(f"| `{study}` | {sum(each.cpu_seconds for each in records) / 3600:.1f} | {paper / 3600:.1f} |")
-    return "\n".join(lines)
-
-
-def _kind(configuration: dict[str, Any]) -> tuple[str, str]:
-    return configuration["problem"], configuration["method"]
-
-
-def _epochs(configuration: dict[str, Any]) -> int:
-    return configuration.get("training", {}).get("epochs", 1)
 
 
 def table(record: Record) -> str:

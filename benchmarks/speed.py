@@ -43,7 +43,14 @@ def small_models(device: str) -> dict[str, float]:
         batch = x[:BATCH_SIZE], y[:BATCH_SIZE]
         steps = {"stock": stepper(stock, _adam(stock), *batch), "ours": stepper(ours, _adam(ours), *batch)}
         twin = copy.deepcopy(ours)
-        timings = alternate(steps | {"compiled": stepper(twin, _adam(twin), *batch, compiled=True)}, 61, device)
+        linear = baselines.SoftmaxNetwork if outputs > 1 else baselines.SquaredErrorNetwork
+        headless = linear.from_data(ResidualMLP(inputs, width, depth).to(device), x, y)
+        others = {
+            "compiled": stepper(twin, _adam(twin), *batch, compiled=True),
+            "headless": stepper(headless, _adam(headless), *batch),
+        }
+        timings = alternate(steps | others, 61, device)
+        results |= ratio(f"{name}_headless", timings, "stock", "headless")
         results |= ratio(f"{name}.step", timings, "stock", "ours") | ratio(
             f"{name}.compiled", timings, "stock", "compiled"
         )

@@ -297,3 +297,21 @@ record(
     largest_difference=max(differences.values()),
 )
 record_figures(exact=exact, sparse=sparse, deep=deep)
+
+# %% [markdown]
+# ## Take it away
+#
+# A sparse Gaussian process with no network, conditioned in closed form.
+
+# %% tags=["take-away"]
+import torch
+
+import vduq
+
+torch.manual_seed(0)
+x = torch.linspace(-2, 2, 100)[:, None]
+y = torch.sin(2 * x[:, 0]) + 0.1 * torch.randn(100)
+gp = vduq.VDUQ.from_data(torch.nn.Identity(), x, y, task="regression", kernel="rbf", num_inducing=10)
+gp.likelihood.noise = 0.1**2
+gp.condition(x, y)
+print("Variance on the data, and far away:", gp.predict([[0.0], [10.0]]).epistemic_variance)

@@ -200,3 +200,19 @@ record(
     guarantee=(1 - spectral_bound) ** 4,
 )
 record_figures(pictures=pictures, spread=spread)
+
+# %% [markdown]
+# ## Take it away
+#
+# How unevenly does a network stretch distances? Put your own in place of this one.
+
+# %% tags=["take-away"]
+import torch
+
+from vduq.networks import ResidualMLP
+
+torch.manual_seed(0)
+network, x = ResidualMLP(2, width=32, spectral_bound=0.5).eval(), torch.randn(300, 2)
+with torch.no_grad():
+    stretch = torch.pdist(network(x)) / torch.pdist(x)
+print(f"Distances are stretched by {stretch.min():.2f} to {stretch.max():.2f}.")

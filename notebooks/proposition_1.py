@@ -181,3 +181,18 @@ record(
     random_auroc=random_auroc,
 )
 record_figures(images=images)
+
+# %% [markdown]
+# ## Take it away
+#
+# A direction in which a reducing network is blind, from its Jacobian.
+
+# %% tags=["take-away"]
+import torch
+
+from vduq.networks import ResidualMLP
+
+torch.manual_seed(0)
+network, x = ResidualMLP(64, width=32).eval(), torch.rand(1, 64)
+blind = torch.linalg.svd(torch.func.jacrev(network)(x).reshape(32, 64)).Vh[-1]
+print(f"A step of length 10 moves the features by {(network(x + 10 * blind) - network(x)).norm():.3f}.")

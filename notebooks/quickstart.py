@@ -205,3 +205,18 @@ record(
     study=uci.headlines(records),
 )
 record_figures(honesty=honesty, ignorance=ignorance)
+
+# %% [markdown]
+# ## Take it away
+#
+# Intervals for your own table.
+
+# %% tags=["take-away"]
+from sklearn.datasets import load_diabetes
+
+import vduq
+
+X, y = load_diabetes(return_X_y=True, as_frame=True)
+regressor = vduq.VDUQRegressor(random_state=0).fit(X[:200], y[:200])
+lower, upper = regressor.predict_interval(X[200:], coverage=0.9)
+print(f"The 90% intervals hold {y[200:].between(lower, upper).mean():.0%} of new rows.")

@@ -236,3 +236,22 @@ record(
     largest_constant=max(lipschitz_constants(model.features).values()),
 )
 record_figures(bands=bands, joint=joint, starvation=starvation)
+
+# %% [markdown]
+# ## Take it away
+#
+# vDUQ for regression, with bands and whole functions.
+
+# %% tags=["take-away"]
+import torch
+
+import vduq
+from vduq.networks import ResidualMLP
+
+torch.manual_seed(0)
+x, y = vduq.datasets.sinusoid(500)
+model = vduq.VDUQ.from_data(ResidualMLP(1, width=64), x, y, task="regression")
+vduq.fit(model, x, y, epochs=100, lr=0.02, scheduler="one_cycle", progress=False)
+line = torch.linspace(-15, 15, 7)[:, None]
+(lower, upper), functions = model.predict(line).interval(0.9), model.sample_latent(line, 5)
+print("Widths:", (upper - lower).numpy().round(1), "Samples:", tuple(functions.shape))

@@ -188,3 +188,20 @@ record(
     study_accuracy=experiments.to_frame(records).groupby("method").accuracy.mean().to_dict(),
 )
 record_figures(maps=maps)
+
+# %% [markdown]
+# ## Take it away
+#
+# vDUQ for classification, and its doubt near the data and far from them.
+
+# %% tags=["take-away"]
+import torch
+
+import vduq
+from vduq.networks import ResidualMLP
+
+torch.manual_seed(0)
+x, y = vduq.datasets.two_moons()
+model = vduq.VDUQ.from_data(ResidualMLP(2), x, y, task="classification")
+vduq.fit(model, x, y, epochs=30, lr=0.01, scheduler="one_cycle", progress=False)
+print("Entropy:", model.predict([[0.0, 1.0], [9.0, 9.0]]).entropy.numpy().round(2))

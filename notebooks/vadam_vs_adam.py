@@ -337,3 +337,24 @@ record(
     flat=flatness["median under noise"].rename(str.lower).to_dict(),
 )
 record_figures(fits=fits, distances=distances, batches=batches, minima=minima)
+
+# %% [markdown]
+# ## Take it away
+#
+# Vadam in your own loop. The two marked lines are all that differs from Adam.
+
+# %% tags=["take-away"]
+import torch
+
+from vduq.optim import Vadam
+
+torch.manual_seed(0)
+x = torch.randn(200, 2)
+y, network = (x[:, 0] + 0.5 * torch.randn(200) > 0).float(), torch.nn.Linear(2, 1)
+optimizer = Vadam(network.parameters(), num_data=len(x), lr=0.02)  # One
+for rows in torch.randint(len(x), (2000, 2)):
+    optimizer.zero_grad()
+    with optimizer.sample_weights():  # Two
+        torch.nn.functional.binary_cross_entropy_with_logits(network(x[rows])[:, 0], y[rows]).backward()
+    optimizer.step()
+print("Weights:", network.weight.detach().numpy().round(1), "±", optimizer.posterior_std()[0].numpy().round(1))

@@ -53,17 +53,12 @@ from vduq.notebook import check_parameters, record, record_figures, rules
 
 check_parameters(
     globals(),
-    **dict.fromkeys(["path", "target", "ignore", "split_by", "predict_path", "output_dir"], rules.text),
-    **dict.fromkeys(["sep", "encoding", "thousands", "date_format", "na_values", "text_columns"], rules.text),
+    **dict.fromkeys(["path", "target", "split_by", "predict_path", "output_dir"], rules.text),
+    **rules.table,
     task=rules.one_of("auto", "regression", "classification"),
     test_fraction=rules.fraction,
     seed=rules.seed,
     device=rules.device,
-    decimal=rules.one_of(".", ","),
-    skip_rows=rules.at_least(0),
-    skip_footer=rules.optional(rules.at_least(0)),
-    units_row=rules.flag,
-    header=rules.optional(rules.flag),
 )
 
 # %% [markdown]
@@ -73,7 +68,6 @@ check_parameters(
 # that settles it. Rows without a target are left out of training, and predicted with the rest.
 
 # %% tags=["hide-input"]
-import csv
 from pathlib import Path
 
 import pandas as pd
@@ -84,23 +78,11 @@ import vduq
 from vduq import datasets, files, plots
 from vduq.datasets.tables import require_columns
 from vduq.estimators import report
+from vduq.notebook import listed, table_options
 
 plots.use_style()
 pd.set_option("display.html.use_mathjax", False)  # A $ in a name is not mathematics.
-
-
-def listed(text):
-    return next(csv.reader([text], skipinitialspace=True), [])
-
-
-ignored = listed(ignore)
-reading = {"sep": sep or None, "encoding": encoding, "decimal": decimal, "thousands": thousands or None}
-reading |= {"date_format": date_format or None, "skip_rows": skip_rows, "units_row": units_row, "header": header}
-reading |= {
-    "skip_footer": skip_footer,
-    "na_values": listed(na_values),
-    "text_columns": [*listed(text_columns), *ignored],
-}
+ignored, reading = listed(ignore), table_options(globals())
 
 if path:
     table = datasets.read_table(path, **reading)
@@ -215,3 +197,18 @@ record(
     identical=int(identical),
 )
 record_figures(calibration=calibration)
+
+# %% [markdown]
+# ## Take it away
+#
+# A data frame with text and gaps needs no preparation.
+
+# %% tags=["take-away"]
+import pandas as pd
+
+import vduq
+
+homes = pd.DataFrame({"area": [50, 70, None, 90, 120, 60], "town": ["a", "b", "a", None, "b", "a"]})
+regressor = vduq.VDUQRegressor(random_state=0).fit(homes, [100, 190, 150, 210, 300, 120])
+mean, std = regressor.predict(pd.DataFrame({"area": [80], "town": ["b"]}), return_std=True)
+print(f"{mean[0]:.0f} ± {std[0]:.0f}")

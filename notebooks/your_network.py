@@ -267,3 +267,26 @@ record(
     export_difference=export_difference,
 )
 record_figures(layers=layers, histograms=histograms)
+
+# %% [markdown]
+# ## Take it away
+#
+# The head on a module of your own, in a loop of your own.
+
+# %% tags=["take-away"]
+import torch
+from torch import nn
+
+import vduq
+from vduq.spectral import constrain
+
+torch.manual_seed(0)
+x, y = vduq.datasets.two_moons(300)
+yours = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, 16))
+model = vduq.VDUQ.from_data(constrain(yours, 3.0, x), x, y, task="classification")
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+for _ in range(300):
+    optimizer.zero_grad()
+    model.loss(x, y).backward()
+    optimizer.step()
+print(f"Accuracy: {vduq.metrics.accuracy(model.predict(x), y):.0%}")

@@ -31,6 +31,7 @@ FAULTS = """async () => {
         ...all("[data-mml-node=merror], mjx-container [fill=red]").map(() => "TeX error"),
         ...(prose.textContent.match(/\\$|\\\\[a-z]+|\\{glue|\\{cite/g) ?? []).map(text => "markup in prose: " + text),
         ...all("article img").filter(image => !image.naturalWidth).map(image => "broken image: " + image.src),
+        ...all("article img").filter(image => !/ /.test(image.alt)).map(image => "no alternative text: " + image.src),
         ...(document.documentElement.scrollWidth > innerWidth ? ["sideways scroll"] : []),
     ];
 }"""
@@ -50,6 +51,8 @@ def test_every_page_renders_offline_at_desktop_and_phone_widths(tmp_path):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     origin, faults, formulas = f"http://127.0.0.1:{server.server_port}/", [], 0
 
+    links = set()
+
     def only_local(route):
         if route.request.url.startswith(origin):
             route.continue_()
@@ -67,10 +70,13 @@ def test_every_page_renders_offline_at_desktop_and_phone_widths(tmp_path):
                 page.set_viewport_size({"width": width, "height": 900})
                 page.goto(f"{origin}{name}.html")
                 faults += [f"{name} at {width}: {fault}" for fault in page.evaluate(FAULTS)]
+            links |= set(page.evaluate("[...document.links].map(link => link.href.split('#')[0])"))
             formulas += page.locator("mjx-container svg").count()
-        page.goto(f"{origin}search.html?q=inducing")
-        page.wait_for_selector("#search-results a[href*='background']")
+        page.goto(f"{origin}search.html?q=Vadam")
+        page.wait_for_selector("#search-results a[href*='vadam_vs_adam']")
     server.shutdown()
+    local = [link.removeprefix(origin) for link in links if link.startswith(origin)]
+    faults += [f"broken link: {link}" for link in local if not (tmp_path / "site" / link).exists()]
     assert faults == [] and formulas > 50
 
 

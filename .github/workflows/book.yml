@@ -30,7 +30,7 @@ jobs:
         continue-on-error: true
         run: |
           .venv/bin/python -c "import timm; timm.create_model('resnet18.a1_in1k', pretrained=True)"
-          .venv/bin/python -m vduq data uci libsvm cifar10 svhn
+          .venv/bin/python -m vduq data uci libsvm australian_split mnist cifar10 cifar100 svhn ihdp
       - run: make test
       - uses: actions/upload-pages-artifact@v3
         with:

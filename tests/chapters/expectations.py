@@ -14,6 +14,8 @@ class Chapter:
     exact: tuple[str, ...] = ()
     # For the numbers with a prefix, the toy study's problem and method that give their bands.
     study_bands: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # The readers in vduq.datasets whose files it needs.
+    data: tuple[str, ...] = ()
 
 
 EXPECTATIONS = {
@@ -113,6 +115,7 @@ EXPECTATIONS = {
     ),
     "your_network": Chapter(
         figures=("layers", "histograms"),
+        data=("cifar10", "svhn"),
         exact=("test_rows", "standard_error", "largest_pretrained_constant", "layers"),
         claims=(
             "digits_accuracy > 0.95",
@@ -122,6 +125,53 @@ EXPECTATIONS = {
             "entropy_frozen > 0.7 and variance_frozen < 0.6 and variance_constrained < 0.6",
             "surviving_spread < 0.01",
             "reload_difference == 0 and export_difference < 1e-3",
+        ),
+    ),
+    "spectral_batch_norm": Chapter(
+        figures=("undoing", "reshaping", "constants"),
+        exact=("bound", "pair_*", "reshaped_*", "gain_*", "study_*", "undoing", "reshaping", "constants"),
+        claims=(
+            "formula_error < 1e-5 and ours_error < 1e-3",
+            "pair_both <= bound**2 < pair_convolution",
+            "1.2 < reshaped_random < reshaped_blur <= 3",
+            "gain_eval <= bound < gain_train",
+            "study_share_softmax < 0.5 < study_share_vduq_convolutions",
+            "abs(study_auroc_vduq - study_auroc_vduq_convolutions) < 0.014",
+        ),
+    ),
+    "vadam_benchmarks": Chapter(
+        figures=("australian", "robustness", "segmentation"),
+        data=("australian_split", "mnist"),
+        exact=("study_*", "australian", "robustness"),
+        claims=(
+            "0.35 < usual_Vadam < 0.69 and usual_Vadam < joint_Vadam < joint_BBB / 2",
+            "0.4 < usual_BBB < 1.2 and joint_BBB < 8",
+            "study_vogn_128 < study_vadam_128 and study_vadam_1 < study_vadam_128 < study_vadam_16 < study_bbb_16",
+            "study_adult_adam_stopped < study_adult_vadam < study_adult_adam",
+            "1.3 < ignorance_ratio < 8 and 0 < ignorance_share < 0.15",
+        ),
+    ),
+    "choosing_a_method": Chapter(
+        figures=("trade_offs", "rotation"),
+        data=("mnist",),
+        exact=("study_*", "trade_offs", "rotation"),
+        claims=(
+            "0.89 < min(accuracy_softmax, accuracy_vduq, accuracy_dropout)",
+            "max(accuracy_softmax, accuracy_vduq, accuracy_dropout) < 0.96",
+            "0.75 < min(unseen_softmax, unseen_vduq, unseen_dropout) and unseen_vduq < unseen_softmax + 0.05",
+            "study_nll_ensemble < study_nll_softmax < study_nll_vduq < study_nll_vduq_vadam",
+            "study_unseen_vduq < study_unseen_softmax < min(study_unseen_ivon, study_unseen_sngp)",
+            "study_shifted_sngp < study_shifted_vduq < study_shifted_softmax",
+            "study_scarce_duq < study_scarce_vduq_vadam < study_scarce_vduq < study_scarce_softmax",
+        ),
+    ),
+    "active_learning": Chapter(
+        figures=("chosen", "curves"),
+        exact=("batch", "study_*", "curves"),
+        claims=(
+            "batch >= distinct_joint > max(distinct_entropy, distinct_information) >= batch / 3",
+            "study_repeated_vduq_information < study_digits_vduq_information < 0",
+            "0 < study_digits_vduq_joint < 1.2 and 0 < study_digits_vadam_joint < 2",
         ),
     ),
 }

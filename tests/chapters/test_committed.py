@@ -7,7 +7,7 @@ import pytest
 
 from tests.chapters.tiers import outputs, problems
 from tools.chapters import CHAPTERS, COVER, COVER_CHAPTER, NOTEBOOKS, ROOT, first_picture, read_committed, read_source
-from vduq.notebook import MIME_TYPE, recorded
+from vduq.notebook import MIME_TYPE, recorded, rules
 
 every_chapter = pytest.mark.parametrize("name", CHAPTERS)
 
@@ -37,7 +37,8 @@ def test_papermill_lists_every_parameter_with_its_help(name):
     listed = papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb")
     assert list(listed) == declared and {"seed", "device"} <= set(declared)
     assert all(parameter["help"] for parameter in listed.values())
-    assert set(declared) <= set(re.findall(r"\w+", cells[index + 1].source)), "each parameter needs a rule"
+    checking = cells[index + 1].source.replace("rules.table", " ".join(rules.table))
+    assert set(declared) <= set(re.findall(r"\w+", checking)), "each parameter needs a rule"
 
 
 def test_the_cover_is_the_chapters_current_figure():

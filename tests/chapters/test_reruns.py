@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 import vduq
+from tests.chapters.expectations import EXPECTATIONS
 from tests.chapters.tiers import failed_claims, outputs, problems
 from tests.estimators.test_preprocessing import messy
 from tests.support import lacking, with_data
@@ -39,12 +40,36 @@ def succeeded(folder, name, **parameters):
 @pytest.mark.parametrize("name", CHAPTERS)
 def test_a_rerun_gives_the_chapters_numbers_and_figures(name, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    if name == "your_network":
-        with_data(vduq.datasets.cifar10, "test")
-        with_data(vduq.datasets.svhn)
-        if not isinstance(try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str):
-            lacking("fetch the weights: python -c \"import timm; timm.create_model('resnet18.a1_in1k', True)\"")
+    for reader in EXPECTATIONS[name].data:
+        with_data(getattr(vduq.datasets, reader))
+    weights = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
+    if name == "your_network" and not isinstance(weights, str):
+        lacking("fetch the weights: python -c \"import timm; timm.create_model('resnet18.a1_in1k', True)\"")
     assert problems(name, execute(read_committed(name))) == []
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_the_cell_to_take_away_runs_alone_and_without_data(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("VDUQ_DATA", str(tmp_path))
+    notebook = read_committed(name)
+    (cell,) = [cell for cell in notebook.cells if "take-away" in cell.metadata.get("tags", ())]
+    notebook.cells = [cell]
+    assert {output.get("name") for output in outputs(execute(notebook))} == {"stdout"}
+
+
+def test_a_report_on_a_trial_with_named_arms_and_gaps(tmp_path):
+    generator = np.random.default_rng(0)
+    age, arm = generator.uniform(20, 70, 150).round(1), generator.choice(["drug", "$sugar"], 150)
+    pain = (arm == "drug") * (age - 45) / 5 + 0.2 * generator.standard_normal(150)
+    table = pd.DataFrame({"id": [f"{n:03}" for n in range(150)], "age": age, "arm": arm, "$pain^$": pain})
+    table.loc[3, "arm"], table.loc[4, "$pain^$"] = None, None
+    table.to_csv(tmp_path / "trial.csv", sep=";", decimal=",", index=False)
+    columns = {"treatment": "arm", "control": "$sugar", "outcome": "$pain^$", "ignore": "id"}
+    succeeded(tmp_path, "causal", path="trial.csv", decimal=",", higher_is_better=False, **columns)
+    written = pd.read_csv(tmp_path / "vduq_report" / "recommendations.csv", dtype={"id": str})
+    assert written.id.tolist() == table.id.tolist()
+    np.testing.assert_allclose(written.effect, (age - 45) / 5, atol=0.5)
+    assert set(written.recommendation[age < 40]) <= {"treat", "defer"}
 
 
 def test_the_checks_go_red_without_the_spectral_constraint():

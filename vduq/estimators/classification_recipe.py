@@ -3,9 +3,9 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from vduq.estimators.schedule import Recipe, split_rows, train_in_steps
+from vduq.estimators.schedule import Recipe, ValidatedByLikelihood, split_rows, train_in_steps
 from vduq.model import VDUQ
 from vduq.networks import TableNetwork
 
@@ -14,18 +14,6 @@ _INDUCING_POINTS = 64
 _INITIAL_OUTPUTSCALE = 4.0
 # Entries of the (classes, m, m) tensors, of which training holds about twenty.
 _MAX_COVARIANCE_ENTRIES = 4 * 10**6
-
-
-class _StoppedByLogLoss(nn.Module):
-    def __init__(self, model: VDUQ) -> None:
-        super().__init__()
-        self.model = model
-
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        if self.training:
-            return self.model.loss(x, y)
-        probs = self.model.predict(x).probs  # type: ignore[union-attr]
-        return -probs.gather(1, y[:, None]).clamp_min(1e-12).log().mean()
 
 
 def fit_classification(x: Tensor, y: Tensor, num_classes: int, recipe: Recipe) -> VDUQ:
@@ -55,7 +43,7 @@ def fit_classification(x: Tensor, y: Tensor, num_classes: int, recipe: Recipe) -
     ]
     steps = recipe.steps(len(x))
     # Training is faster in single precision, and the head still factorises in double.
-    objective = _StoppedByLogLoss(model).float()
+    objective = ValidatedByLikelihood(model).float()
     train_in_steps(
         objective,
         groups,

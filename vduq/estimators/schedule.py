@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset
 
-from vduq import checks
+from vduq import checks, metrics
 from vduq.training import fit
 
 KERNELS = ("rbf", "matern12", "matern32", "matern52")
@@ -52,6 +52,18 @@ class Recipe:
     def patience(self, rows: int) -> int:
         """Return how many checks may pass without progress: half the run, since annealing brings late gains."""
         return max(1, self.steps(rows) // (2 * STEPS_PER_CHECK))
+
+
+class ValidatedByLikelihood(nn.Module):
+    """Trains on a model's own loss, and stops on the likelihood of its whole prediction."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the model's loss or, in evaluation mode, the mean NLL."""
+        return self.model.loss(x, y) if self.training else x.new_tensor(metrics.nll(self.model.predict(x), y))
 
 
 def split_rows(rows: int, validation_fraction: float) -> tuple[Tensor, Tensor]:

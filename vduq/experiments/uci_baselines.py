@@ -10,24 +10,13 @@ import torch
 from torch import Tensor
 
 from vduq import baselines, metrics
-from vduq.estimators.schedule import split_rows, train_in_steps
+from vduq.estimators.schedule import ValidatedByLikelihood, split_rows, train_in_steps
 from vduq.networks import MLP
 from vduq.predictions import RegressionPrediction
 from vduq.predictor import Predictor
 
 _VALIDATION_FRACTION = 0.15
 _REFIT_ROWS = 2000
-
-
-class _ValidatedByLikelihood(torch.nn.Module):
-    """Trains on a model's own loss, and stops on the likelihood of its whole prediction."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.model.loss(x, y) if self.training else torch.tensor(metrics.nll(self.model.predict(x), y))
 
 
 def _network(x: Tensor, y: Tensor, settings: dict[str, Any], dropout: float = 0.0) -> baselines.GaussianNetwork:
@@ -42,7 +31,7 @@ def _train(model: Predictor, x: Tensor, y: Tensor, rows: tuple[Tensor, Tensor], 
     groups = [{"params": list(model.parameters()), "lr": settings["lr"], "weight_decay": settings["weight_decay"]}]
     steps = settings["steps"] * (1 if len(x) <= _REFIT_ROWS else 2)
     options: dict[str, Any] = {"batch_size": 128, "patience": None, "steps_per_check": steps // 30}
-    train_in_steps(_ValidatedByLikelihood(model), groups, train, held, steps=steps, **options)
+    train_in_steps(ValidatedByLikelihood(model), groups, train, held, steps=steps, **options)
 
 
 def ensemble(x: Tensor, y: Tensor, new: Tensor, settings: dict[str, Any]) -> Any:

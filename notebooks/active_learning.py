@@ -1,0 +1,184 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Active learning: which rows to label
+#
+# Images are cheap and labels are dear. If you can pay for only fifty more, which should they be? Both sources name this
+# as a use for uncertainty, and neither tries it. The paper's Appendix D {cite:p}`vduq` adds that vDUQ's *joint*
+# posterior should help to choose a whole batch at once. This chapter tests both ideas on scikit-learn's 8×8 handwritten
+# digits.
+
+# %% tags=["parameters"]
+seed: int = 0  # Fixes the split, the weights and the draws
+device: str = "cpu"  # Where to train, such as cpu or cuda
+copies: int = 3  # How often each image appears in the pool, with a little noise
+batch: int = 10  # Rows to label in each round
+steps: int = 100  # Training steps after each round
+kernel: str = "rbf"  # rbf, matern12, matern32, matern52 or rq
+results_dir: str = ""  # Where the stored study's records are, if not in the checkout's results folder
+recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+
+# %% tags=["hide-cell"]
+from vduq.notebook import check_parameters, record, record_figures, rules
+
+check_parameters(
+    globals(),
+    seed=rules.seed,
+    device=rules.device,
+    copies=rules.at_least(1, 6),
+    batch=rules.at_least(2, 30),
+    steps=rules.at_least(2),
+    kernel=rules.kernel,
+    results_dir=rules.text,
+    recompute=rules.flag,
+)
+
+# %% [markdown]
+# ## Three ways to choose
+#
+# - **Entropy** takes the rows whose label is least certain.
+# - **Information** takes those on which plausible models disagree most. This is the mutual information $I(y; f)$
+#   between a label and the function, known as BALD {cite:p}`bald`.
+# - **Joint** adds rows one at a time, each by what it tells *given those already chosen*, $I(y_k; f \mid y_1, \dots,
+#   y_{k-1})$. This is BatchBALD {cite:p}`batchbald`.
+#
+# The first two score each row alone, so if one image is informative they take all its near copies too. The third needs
+# whole functions drawn over the pool. vDUQ gives those from one pass through its network; Vadam needs a pass for each.
+#
+# The model starts from two labels for each digit. With so few, the prior would flatten every prediction, so each row
+# counts 100 times. That is a tempered posterior, not Bayes' rule.
+
+# %%
+import numpy as np
+import pandas as pd
+import torch
+
+import vduq
+from vduq import experiments, plots
+from vduq.active import select_batch
+from vduq.experiments import active_learning
+from vduq.networks import ResidualMLP
+
+plots.use_style()
+torch.manual_seed(seed)
+x, y, x_test, y_test = active_learning.digits(seed, copies)
+labelled = active_learning.first_of_each_class(y)
+known, pool = (x[labelled], y[labelled]), torch.nonzero(~labelled)[:, 0]
+
+features = ResidualMLP(64, width=64, depth=1, spectral_bound=3.0).to(device)
+model = vduq.VDUQ.from_data(
+    features, *known, task="classification", num_inducing=10, kernel=kernel, num_data=100 * len(known[1])
+)
+vduq.fit(model, *known, epochs=steps, lr=0.1, scheduler="one_cycle", progress=False)
+
+prediction = model.predict(x[pool])
+batches = {
+    "entropy": pool[prediction.entropy.topk(batch).indices.cpu()],
+    "information": pool[prediction.mutual_information.topk(batch).indices.cpu()],
+    "joint": pool[select_batch(model.sample_latent(x[pool], 200).softmax(2), batch)],
+}
+
+# %% mystnb={"figure": {"caption": "The first batch that each rule would send to be labelled.", "name": "active-batches"}, "image": {"alt": "Three strips of small digits. The first two repeat the same few images; the third is more varied."}}
+strips = {name: x[rows].view(-1, 1, 8, 8) for name, rows in batches.items()}
+chosen = plots.image_rows(strips, "in order of choice", dict.fromkeys(strips, {"cmap": "gray_r", "clim": (0, 1)}))
+distinct = {name: len((rows % (len(x) // copies)).unique()) for name, rows in batches.items()}
+
+# %% [markdown]
+# Of its {glue:text}`batch:d` rows, entropy spends its labels on {glue:text}`distinct_entropy:d` different images,
+# information on {glue:text}`distinct_information:d`, and the joint rule on {glue:text}`distinct_joint:d`.
+#
+# ## Does it pay?
+#
+# The stored study labels five batches of ten, and trains from scratch after each. It does so for vDUQ and for a network
+# of the same size trained with Vadam, on a pool of 900 different images and on one of 300 images that each appear three
+# times. The learning rates and the tempering were set on another split, with random labels.
+
+# %% mystnb={"figure": {"caption": "Test accuracy against the number of labels. Bands are one standard error over seeds.", "name": "active-curves"}, "image": {"alt": "Four panels of rising accuracy, for vDUQ and Vadam on the plain and the repeated pool, each with four rules."}} tags=["hide-input"]
+get_records = experiments.run_study if recompute else experiments.load_records
+records = get_records("active_learning", results_dir=results_dir)
+print(experiments.provenance(records))
+names = {"vduq": "vDUQ", "vadam": "Vadam", "digits": "no copies", "repeated": "three copies"}
+cases = [(problem, kind) for problem in ("digits", "repeated") for kind in active_learning.MODELS]
+
+curves, axes = plots.panels(4, height=3.8, sharey=True)
+for panel, (problem, kind) in zip(axes, cases, strict=True):
+    for strategy in active_learning.STRATEGIES:
+        accuracies = experiments.stacked(records, "accuracies", problem, f"{kind}_{strategy}")
+        plots.over_seeds(panel, records[0].arrays["labels"], accuracies, strategy, spread="sem")
+    panel.set(xlabel="labels", ylabel="test accuracy", title=f"{names[kind]}, {names[problem]}")
+    panel.label_outer()
+legend = curves.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+# %% [markdown]
+# The table gives each rule's gain over random choice, in points of accuracy averaged over the rounds. Runs are paired
+# by seed, and ± is the standard error.
+
+# %% tags=["hide-input"]
+gains, table = {}, {}
+for problem, kind in cases:
+    random, *others = (
+        experiments.stacked(records, "mean_accuracy", problem, f"{kind}_{strategy}")
+        for strategy in active_learning.STRATEGIES
+    )
+    row = table[names[problem], names[kind]] = {"random, accuracy": f"{random.mean():.1%}"}
+    for strategy, accuracies in zip(active_learning.STRATEGIES[1:], others, strict=True):
+        gain = 100 * (accuracies - random)
+        gains[f"{problem}_{kind}_{strategy}"] = gain.mean()
+        row[strategy] = f"{gain.mean():+.1f} ± {gain.std(ddof=1) / np.sqrt(len(gain)):.1f}"
+pd.DataFrame(table).T
+
+# %% [markdown]
+# Choosing by uncertainty does not pay here, unless the batch is chosen jointly, and then only a little. The joint rule
+# gains {glue:text}`study_digits_vduq_joint:+.1f` points for vDUQ, which is within its error, and
+# {glue:text}`study_digits_vadam_joint:+.1f` for Vadam. So Appendix D is right that the joint posterior is the one to
+# use, but over these first fifty labels it barely beats random choice. With so few labels, vDUQ is also the less
+# accurate model, whichever rule chooses.
+#
+# ## A failure: the top ten are worse than any ten
+#
+# Taking the ten most informative rows changes vDUQ's accuracy by {glue:text}`study_digits_vduq_information:+.1f`
+# points, and by {glue:text}`study_repeated_vduq_information:+.1f` when the pool has copies. The first figure shows why:
+# one doubt makes many rows uncertain, and a batch then buys the same lesson again and again. A random batch is at least
+# varied. Always keep random choice as a baseline, and never take the top of a score in batches.
+#
+# ## Things to try
+#
+# - `-p copies 1`: with no copies to avoid, how alike are the three batches?
+# - `-p batch 25`: 200 draws can tell apart fewer than eight bits of labels. Do the later choices still avoid copies?
+# - `-p kernel matern12` makes neighbours less alike. What does that do to the joint rule?
+
+# %% tags=["remove-cell"]
+record(batch=batch, distinct=distinct, study=gains)
+record_figures(chosen=chosen, curves=curves)
+
+# %% [markdown]
+# ## Take it away
+#
+# One round of batch selection, for any classifier with a vDUQ head.
+
+# %% tags=["take-away"]
+import torch
+
+import vduq
+from vduq.active import select_batch
+from vduq.networks import ResidualMLP
+
+torch.manual_seed(0)
+x, y = vduq.datasets.two_moons(500)
+known, pool = (x[:20], y[:20]), x[20:]
+model = vduq.VDUQ.from_data(ResidualMLP(2, width=32, depth=2), *known, task="classification")
+vduq.fit(model, *known, epochs=100, lr=0.02, scheduler="one_cycle", progress=False)
+functions = model.sample_latent(pool, 200).softmax(2)
+print("Label these next:", pool[select_batch(functions, 4)].numpy().round(1), sep="\n")

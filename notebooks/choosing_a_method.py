@@ -1,0 +1,233 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Choosing a method
+#
+# You have a classifier, and want to know when to distrust it. Which method should you use? Each paper answers on its
+# own benchmark, with its own tuning. This chapter gives ten methods the same network, data and budget, and tries the
+# one that joins this book's two sources: vDUQ with a feature extractor trained by Vadam.
+#
+# It needs data: `python -m vduq data mnist`.
+
+# %% tags=["parameters"]
+seed: int = 0  # Fixes the training sample and the weights
+device: str = "cpu"  # Where to train, such as cpu or cuda
+n_images: int = 2000  # Training images of the live run
+steps: int = 600  # Training steps of 100 images
+kernel: str = "rbf"  # vDUQ's kernel in the live run, such as rbf or matern32
+results_dir: str = ""  # Where the stored study's records are, if not in the checkout's results folder
+recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+
+# %% tags=["hide-cell"]
+from vduq.notebook import check_parameters, record, record_figures, rules
+
+check_parameters(
+    globals(),
+    seed=rules.seed,
+    device=rules.device,
+    n_images=rules.at_least(100, 45_000),
+    steps=rules.at_least(2),
+    kernel=rules.kernel,
+    results_dir=rules.text,
+    recompute=rules.flag,
+)
+
+# %% [markdown]
+# ## Three questions
+#
+# Every model learns MNIST's digits 0 to 7 {cite:p}`mnist`, shrunk to 14×14 pixels, with two residual blocks of 128
+# units. Then it faces:
+#
+# 1. **Familiar digits.** Is it accurate, and are its probabilities right? The NLL scores both; the calibration error is
+# the mean gap between confidence and accuracy.
+# 2. **Rotated digits.** It will make mistakes. Does its confidence fall with its accuracy?
+# 3. **Unseen classes**, the digits 8 and 9. Can its doubt pick them out? The AUROC measures that.
+#
+# All the methods have the same interface, so one loop compares any of them. Here are three.
+
+# %%
+import numpy as np
+import pandas as pd
+import torch
+
+import vduq
+from vduq import baselines, experiments, plots
+from vduq.experiments import comparison
+from vduq.networks import ResidualMLP
+
+plots.use_style()
+torch.manual_seed(seed)
+task = comparison.load(n_images, seed)
+x, y = task.train
+
+
+def features(**options):
+    return ResidualMLP(x.shape[1], width=128, depth=2, **{"spectral_bound": None} | options).to(device)
+
+
+models = {
+    "softmax": baselines.SoftmaxNetwork.from_data(features(), x, y),
+    "vduq": vduq.VDUQ.from_data(
+        features(spectral_bound=3.0), x, y, task="classification", num_inducing=16, kernel=kernel
+    ),
+    "dropout": baselines.MCDropout(baselines.SoftmaxNetwork.from_data(features(dropout=0.3), x, y), passes=16),
+}
+training = {"epochs": max(1, 100 * steps // n_images), "batch_size": 100, "scheduler": "one_cycle", "progress": False}
+live = {}
+for name, model in models.items():
+    vduq.fit(model, x, y, lr=0.03 if name == "vduq" else 0.01, weight_decay=1 / n_images, **training)
+    live[name] = comparison.evaluate(model, task)[0]
+
+headings = {
+    "accuracy": "accuracy",
+    "nll": "NLL",
+    "calibration_error": "calibration error",
+    "shifted_nll": "NLL at 45°",
+    "auroc_own": "AUROC, unseen",
+}
+pd.DataFrame(live).T[list(headings)].rename(index=comparison.NAMES, columns=headings).round(3)
+
+# %% [markdown]
+# ## Ten methods, one budget
+#
+# In the stored study each method takes 600 steps, and tries three values of one setting on 2,000 validation images: its
+# learning rate or, for DUQ, its length scale. The ensemble spends that five times. The methods that sample average 16
+# passes. Unseen classes are scored by entropy, except by DUQ's distance and DDU's density.
+#
+# Vadam and IVON {cite:p}`ivon` get a sharper posterior than Bayes' rule gives, without which Vadam underfits in so few
+# steps. They count each row ten times, and Vadam a further 100 times for the [bias of its batch](vadam_vs_adam.ipynb).
+# Values are the mean ± standard deviation over seeds.
+
+# %% tags=["hide-input"]
+get_records = experiments.run_study if recompute else experiments.load_records
+records = get_records("comparison", results_dir=results_dir)
+print(experiments.provenance(records))
+means = experiments.to_frame(records).groupby(["problem", "method"], sort=False).mean()
+summary = experiments.summarise(records, headings).rename(comparison.NAMES, level="method")
+summary.loc["mnist_10000"].rename_axis("10,000 images")
+
+# %% tags=["hide-input"]
+summary.loc["mnist_500"].rename_axis("500 images")
+
+# %% mystnb={"figure": {"caption": "The ten methods with 10,000 training images. Dots are seeds. Costs are processor time on one thread of a shared machine, so read only the large ratios.", "name": "choosing-trade-offs"}, "image": {"alt": "Four dot plots with a row for each method: NLL under rotation, AUROC on unseen classes, training time and prediction time."}} tags=["hide-input"]
+columns = {
+    "shifted_nll": "NLL at 45°",
+    "auroc_own": "AUROC, unseen",
+    "fit_seconds": "s to train",
+    "microseconds_per_row": "µs to predict a row",
+}
+trade_offs, axes = plots.panels(4, height=3.8, sharey=True)
+for panel, (metric, label) in zip(axes, columns.items(), strict=True):
+    for row, method in enumerate(comparison.NAMES):
+        values = experiments.stacked(records, metric, "mnist_10000", method)
+        panel.scatter(values, np.full(len(values), row), s=20, color=plots.BLUE if "vduq" in method else plots.GREY)
+    panel.set(xlabel=label, ylabel="method", ylim=(len(comparison.NAMES) - 0.5, -0.5))
+    panel.set_yticks(range(len(comparison.NAMES)), comparison.NAMES.values())
+    panel.grid(axis="y", alpha=0.3)
+    panel.label_outer()
+
+# %% [markdown]
+# With 10,000 images the ensemble has the best NLL, {glue:text}`study_nll_ensemble:.3f`, and plain softmax is hard to
+# beat at {glue:text}`study_nll_softmax:.3f`. **vDUQ loses here**: its NLL is {glue:text}`study_nll_vduq:.3f`, and its
+# AUROC on unseen digits is {glue:text}`study_unseen_vduq:.2f` against softmax's {glue:text}`study_unseen_softmax:.2f`.
+# An 8 lies *between* the known digits, not far from them, so distance does not give it away. vDUQ gains where softmax
+# is overconfident. Under rotation its NLL is {glue:text}`study_shifted_vduq:.1f` against
+# {glue:text}`study_shifted_softmax:.1f`, and with 500 images {glue:text}`study_scarce_vduq:.2f` against
+# {glue:text}`study_scarce_softmax:.2f`. In both, another single-pass method gains more: SNGP under rotation, and DUQ
+# with few images.
+#
+# Joining the two sources does little. With Vadam training its features, vDUQ's NLL is
+# {glue:text}`study_scarce_vduq_vadam:.2f` with 500 images, which is a little better, and
+# {glue:text}`study_nll_vduq_vadam:.3f` with 10,000, which is worse. And it gives up the single pass.
+#
+# This is one data set, a small network and three seeds, and several methods chose the end of their range of settings.
+# Gaps of 0.01 mean nothing.
+#
+# ## A failure: all of them are overconfident under shift
+
+# %% mystnb={"figure": {"caption": "Accuracy and calibration error as the test digits are rotated, with 10,000 training images. Bands reach from the worst seed to the best.", "name": "choosing-rotation"}, "image": {"alt": "Accuracy falls and calibration error rises with the angle, for four methods, and least for SNGP."}} tags=["hide-input"]
+rotation, (left, right) = plots.panels(2, height=3.6)
+for method in ("vduq", "softmax", "ensemble", "sngp"):
+    for panel, metric in ((left, "accuracy"), (right, "calibration_error")):
+        values = experiments.stacked(records, f"{metric}_by_angle", "mnist_10000", method)
+        plots.over_seeds(panel, comparison.ANGLES, values, comparison.NAMES[method])
+        panel.set(xlabel="degrees of rotation", ylabel=headings[metric])
+legend = left.legend()
+
+# %% [markdown]
+# At 45°, the best calibration error of any method is {glue:text}`study_least_shifted_error:.2f`, which is SNGP's, and
+# the others have about twice that or more. A rotated digit looks like some other digit, so it does not seem unfamiliar.
+# If you expect a shift, train on it.
+#
+# ## Which to use
+#
+# | If | Use | Evidence |
+# |---|---|---|
+# | you want the best probabilities, and can pay five times | an ensemble | here, and [CIFAR-10](cifar10.ipynb) |
+# | test inputs are like the training inputs, and plentiful | plain softmax | here |
+# | you need a number with an error bar, or a treatment effect | vDUQ's estimators | [Quickstart](quickstart.ipynb), [Treatment effects](causal.ipynb) |
+# | inputs may lie far outside the data, in few dimensions | vDUQ | [Two moons](two_moons.ipynb) |
+# | inputs will drift, and you can afford one pass | SNGP, if you accept underconfidence on familiar ones | here |
+# | new classes resemble the old ones | not vDUQ; IVON, SNGP or an ensemble, for a small gain | here |
+# | labels are few | DUQ | here |
+# | you cannot change the network | IVON or Vadam, at one pass for each draw | here, and [Vadam](vadam_benchmarks.ipynb) |
+# | you choose what to label | a joint rule; a weight posterior did better than vDUQ | [Active learning](active_learning.ipynb) |
+#
+# ## Things to try
+#
+# - `-p n_images 200`: does the order of the three live methods change when data are scarce?
+# - `-p steps 3000`: which of them grows overconfident with longer training?
+# - Add your own model to `models`. It needs only `loss(x, y)` and `predict(x)`.
+
+# %% tags=["remove-cell"]
+record(
+    accuracy={name: found["accuracy"] for name, found in live.items()},
+    unseen={name: found["auroc_own"] for name, found in live.items()},
+    study_least_shifted_error=means.loc["mnist_10000"].shifted_calibration_error.min(),
+    **{
+        f"study_{key}": means.loc[problem][metric].to_dict()
+        for key, problem, metric in (
+            ("nll", "mnist_10000", "nll"),
+            ("scarce", "mnist_500", "nll"),
+            ("shifted", "mnist_10000", "shifted_nll"),
+            ("unseen", "mnist_10000", "auroc_own"),
+        )
+    },
+)
+record_figures(trade_offs=trade_offs, rotation=rotation)
+
+# %% [markdown]
+# ## Take it away
+#
+# Before trusting any method on your data, hold out a class and see whether its doubt finds it.
+
+# %% tags=["take-away"]
+import torch
+from sklearn.datasets import load_digits
+
+import vduq
+from vduq import baselines, metrics
+from vduq.networks import ResidualMLP
+
+torch.manual_seed(0)
+pixels, digits = load_digits(return_X_y=True)
+x, y, unseen = pixels[digits < 9] / 16, digits[digits < 9], pixels[digits == 9] / 16
+candidates = {
+    "softmax": baselines.SoftmaxNetwork.from_data(ResidualMLP(64, spectral_bound=None), x[:1200], y[:1200]),
+    "vDUQ": vduq.VDUQ.from_data(ResidualMLP(64), x[:1200], y[:1200], task="classification"),
+}
+for name, model in candidates.items():
+    vduq.fit(model, x[:1200], y[:1200], epochs=30, lr=0.02, scheduler="one_cycle", progress=False)
+    print(f"{name}: AUROC {metrics.auroc(model.predict(x[1200:]).entropy, model.predict(unseen).entropy):.2f}")

@@ -1,0 +1,347 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Vadam's benchmarks
+#
+# The talk {cite:p}`vadam` calls Vadam faster, simpler and more robust than Bayes by Backprop {cite:p}`bbb`, and says
+# that it does not overfit where Adam does. This chapter repeats each of its supervised experiments. Read
+# [Vadam](vadam_vs_adam.ipynb) first for the method.
+#
+# It needs data: `python -m vduq data australian_split mnist`.
+
+# %% tags=["parameters"]
+seed: int = 0  # Fixes the weights, the draws and the batch order
+device: str = "cpu"  # Where to train, such as cpu or cuda
+batch_size: int = 16  # Rows per step on Australian
+prior_precision: float = 1.0  # The inverse variance of the weights' prior on Australian
+epochs: int = 50  # Passes over Australian
+segmentation_steps: int = 1500  # Training steps of the segmentation network
+scale: str = "book"  # The scale of the stored study to show, book or paper
+results_dir: str = ""  # Where its records are, if not in the checkout's results folder
+recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+
+# %% tags=["hide-cell"]
+from vduq.notebook import check_parameters, record, record_figures, rules
+
+check_parameters(
+    globals(),
+    seed=rules.seed,
+    device=rules.device,
+    batch_size=rules.at_least(1),
+    prior_precision=rules.positive,
+    epochs=rules.at_least(1),
+    segmentation_steps=rules.at_least(1),
+    scale=rules.scale,
+    results_dir=rules.text,
+    recompute=rules.flag,
+)
+
+# %% [markdown]
+# ## One comparison, live
+#
+# Australian has 345 credit applications to train on and 345 to test. Both methods fit a Gaussian over the weights of
+# the same network, from the same prior, with one draw a step. Bayes by Backprop (BBB) keeps a second parameter for each
+# weight and trains it with Adam. Vadam reads that variance from Adam's own scale.
+#
+# There are two ways to score the draws $s$. The usual loss averages the likelihood of each row $i$. The talk's paper
+# {cite:p}`vadam_paper` reports a *joint* loss, which averages the likelihood of the whole test set:
+#
+# $$\text{usual} = -\frac1n \sum_i \log \operatorname{mean}_s p_{is}, \qquad \text{joint} = -\frac1n \log \operatorname{mean}_s \prod_i p_{is}.$$
+#
+# The joint loss is close to that of the best single draw, so it punishes a wide posterior even when the average
+# predicts well. We give both, in nats.
+
+# %%
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+import vduq
+from vduq import baselines, datasets, experiments, plots
+from vduq.experiments import vadam_benchmarks
+from vduq.experiments.weight_space import log_losses
+from vduq.networks import MLP
+from vduq.optim import Vadam
+from vduq.predictions import ClassificationPrediction
+
+plots.use_style()
+torch.manual_seed(seed)
+x, y, x_test, y_test = (torch.as_tensor(part, device=device) for part in datasets.australian_split())
+first, second = (baselines.SoftmaxNetwork.from_data(MLP(14, 64, 1).to(device), x, y) for _ in range(2))
+training = {"epochs": epochs, "batch_size": batch_size, "progress": False}
+
+optimizer = Vadam(first.parameters(), len(x), prior_precision=prior_precision)
+vadam = baselines.WeightPosterior(first, optimizer, passes=10)
+vduq.fit(vadam, x, y, optimizer=optimizer, **training)
+
+backprop = baselines.BayesByBackprop(second, len(x), prior_precision=prior_precision, passes=10)
+vduq.fit(backprop, x, y, **training)
+
+live = {"Vadam": log_losses(vadam, x_test, y_test), "BBB": log_losses(backprop, x_test, y_test)}
+pd.DataFrame(live, index=["usual loss", "joint loss"]).T.round(2)
+
+# %% [markdown]
+# A coin toss scores 0.69. Both posteriors start as wide as the prior. Vadam's narrows as soon as it has seen some
+# gradients, while BBB's can move by only about one learning rate a step.
+#
+# ## Australian: the batch size
+#
+# The stored study runs 5,000 steps at four batch sizes. In every figure below, a line is the mean over seeds, and its
+# band reaches from the worst seed to the best. At `book` scale Vadam and VOGN take one draw a step, where the published
+# runs take 16.
+
+# %% mystnb={"figure": {"caption": "The joint test loss on Australian, at four batch sizes.", "name": "vadam-australian"}, "image": {"alt": "Four panels of falling loss curves for BBB with one and sixteen draws, Vadam and VOGN."}} tags=["hide-input"]
+get_records = experiments.run_study if recompute else experiments.load_records
+records = get_records("vadam_benchmarks", scale, results_dir=results_dir)
+print(experiments.provenance(records))
+frame = experiments.to_frame(records).set_index(["problem", "method", "seed"]).sort_index()
+means = frame.groupby(["problem", "method"]).mean()
+names = {"vadam": "Vadam", "bbb": "BBB", "vogn": "VOGN", "bbb_16": "BBB, 16 draws"}
+
+australian, axes = plots.panels(4, sharey=True)
+for panel, size in zip(axes, vadam_benchmarks.BATCH_SIZES, strict=True):
+    for method, name in names.items():
+        curves = experiments.stacked(records, "joint_loss", f"australian_{size}", method)
+        plots.over_seeds(panel, np.linspace(0, 5000, curves.shape[1] + 1)[1:], curves, name)
+    panel.set(xlabel="steps", ylabel="joint test loss", title=f"Batches of {size}", yscale="log")
+    panel.set_yticks([0.4, 0.6, 1, 2, 4], ["0.4", "0.6", "1", "2", "4"])
+    panel.minorticks_off()
+    panel.label_outer()
+legend = australian.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+# %% tags=["hide-input"]
+published_bits = {
+    "vadam": [0.57, 0.61, 0.67, 0.71],
+    "bbb": [1.91, 1.32, 1.06, 0.97],
+    "vogn": [0.56, 0.56, 0.55, 0.56],
+    "bbb_16": [0.79, 0.70, 0.67, 0.65],
+}
+rows = {}
+for method, name in names.items():
+    ours = means.loc[[(f"australian_{size}", method) for size in vadam_benchmarks.BATCH_SIZES]]
+    rows[name, "joint, published"] = np.log(2) * np.array(published_bits[method])
+    rows[name, "joint"], rows[name, "usual"] = ours.joint_loss.to_numpy(), ours.test_loss.to_numpy()
+pd.DataFrame(rows, index=[f"batch {size}" for size in vadam_benchmarks.BATCH_SIZES]).T.round(2)
+
+# %% [markdown]
+# The published values are one seed's, from the authors' released logs, converted from bits. The order agrees with the
+# talk's. Vadam is ahead of one-draw BBB everywhere. It also shows the talk's caveat: its joint loss is
+# {glue:text}`study_vadam_1:.2f` with batches of 1 and {glue:text}`study_vadam_128:.2f` with 128, where VOGN's is
+# {glue:text}`study_vogn_128:.2f`. Unlike the published one, it does not rise steadily in between. Both of our BBBs are
+# further from convergence than the published ones, which flatters the others. By the usual loss all the gaps are much
+# smaller.
+#
+# ## MNIST: the prior's precision
+#
+# Here the network has 400 hidden units, and the prior's precision $\lambda$ is also the posterior's at the start. The
+# `book` scale takes 1,200 steps of 100 images, where the paper takes up to 120,000.
+#
+# ## Adult: overfitting
+#
+# The talk's nine data sets, a1a to a9a, are samples of the Adult census data. We draw seeded samples of the same sizes,
+# and test all on a9a's test rows. It gives no settings, so ours are a choice: 64 hidden units, and the same prior for
+# every method. We add Adam with early stopping on 15% of the training rows, which is what a practitioner would do.
+
+
+# %% mystnb={"figure": {"caption": "Left: the usual test loss on MNIST against the prior's precision. Right: the loss on Adult against the number of training rows; thin lines are the training loss.", "name": "vadam-mnist-adult"}, "image": {"alt": "Left, BBB's loss is far above Vadam's except at the highest precision. Right, Adam's test loss rises and its training loss falls as the data shrink, while Vadam's and early-stopped Adam's stay level."}} tags=["hide-input"]
+def across(family, values, method, metric):
+    return np.transpose([frame.loc[f"{family}_{value}", method][metric] for value in values])
+
+
+precisions, sizes = vadam_benchmarks.PRECISIONS[scale], vadam_benchmarks.ADULT_SIZES
+robustness, (left, right) = plots.panels(2, height=3.6)
+for method in ("vadam", "bbb"):
+    plots.over_seeds(left, precisions, across("mnist", precisions, method, "test_loss"), names[method], marker=".")
+left.axhline(np.log(10), color=plots.GREY, linestyle=":", label="chance")
+left.set(xlabel="prior precision", ylabel="test loss", xscale="log", yscale="log", title="MNIST")
+styles = {
+    "vadam": ("Vadam", plots.BLUE, "-"),
+    "adam": ("Adam", plots.RED, "--"),
+    "adam_stopped": ("Adam, stopped early", plots.GREEN, "-."),
+}
+for method, (name, colour, dashes) in styles.items():
+    plots.over_seeds(right, sizes, across("adult", sizes, method, "test_loss"), name, color=colour, linestyle=dashes)
+    right.plot(sizes, across("adult", sizes, method, "train_loss").mean(0), dashes, color=colour, linewidth=0.7)
+right.set(xlabel="training rows", ylabel="loss", xscale="log", title="Adult")
+right.set_xticks([2000, 5000, 10_000, 30_000], ["2,000", "5,000", "10,000", "30,000"])
+right.minorticks_off()
+legends = left.legend(), right.legend()
+
+# %% [markdown]
+# On MNIST, BBB does no better than chance unless the prior is tight, and Vadam learns at every precision. But read this
+# as a fact about the *start*: with $\lambda = 0.01$ every weight begins with a standard deviation of 10. With $\lambda
+# = 100$, BBB's loss is {glue:text}`study_mnist_bbb:.2f` and Vadam's {glue:text}`study_mnist_vadam:.2f`. In your own
+# work, set `initial_precision` apart from the prior.
+#
+# On Adult's smallest set, Adam's test loss is {glue:text}`study_adult_adam:.2f` and Vadam's
+# {glue:text}`study_adult_vadam:.2f`, as the talk says. Early stopping gives {glue:text}`study_adult_adam_stopped:.2f`.
+# Vadam spares you the validation rows and the stopping rule; it does not beat them.
+#
+# ## UCI regression
+#
+# Each method's prior and noise precisions are tuned on training rows alone. The `book` scale has three splits, five
+# evaluations on one validation fold, and a tenth or a fifth of the draws; the paper has twenty splits and thirty
+# evaluations on five folds. The published losses are of the joint kind, and we could check them only against the
+# authors' plots. Ours are the mean ± standard error over splits.
+
+# %% tags=["hide-input"]
+regression = [each for each in records if each.configuration["problem"] in datasets.UCI_SETS]
+uci = experiments.summarise(
+    regression, {"rmse": "RMSE", "test_loss": "usual loss", "joint_loss": "joint loss"}, spread="sem", digits=2
+)
+uci["published RMSE"] = [3.58, 3.93, 6.14, 6.85, 2.79, 1.55, 0.09, 0.10, 0.00, 0.00, 4.31, 4.28, 0.65, 0.66, 2.05, 1.32]
+uci["published loss"] = [
+    2.73,
+    2.85,
+    3.24,
+    3.39,
+    2.47,
+    2.15,
+    -0.95,
+    -0.76,
+    -4.46,
+    -4.72,
+    2.88,
+    2.88,
+    1.00,
+    1.01,
+    2.41,
+    1.70,
+]
+uci.rename(names, level="method")
+
+# %% [markdown]
+# Vadam has the lower usual loss on {glue:text}`study_uci_wins:d` of the eight sets. The [quickstart](quickstart.ipynb)
+# scores vDUQ's regressor on the same ones.
+#
+# ## Noise against ignorance
+#
+# The talk opens on a street scene with two maps of doubt {cite:p}`kendall`. *Noise* (aleatoric uncertainty) would
+# remain with unlimited data. *Ignorance* (epistemic uncertainty) is the drawn networks' disagreement. Entropy splits
+# into the two: the mean entropy of the draws, plus the mutual information.
+#
+# In this small version a network labels each pixel of a noisy MNIST image as background, part of a zero, or part of a
+# one. The pixel labels come from thresholding the clean image. It then meets digits that it has never seen.
+
+
+# %%
+def segmentation_task(split, digits):
+    images, labels = datasets.mnist(split)
+    rows = torch.isin(labels, torch.tensor(digits)).nonzero()[:500, 0]
+    clean = images[rows] / 255
+    classes = (clean[:, 0] > 0.5) * (1 + labels[rows, None, None].clamp(max=1))
+    return (clean + 0.3 * torch.randn_like(clean)).to(device), classes.to(device)
+
+
+segmenter = nn.Sequential()
+for inputs, dilation in ((1, 1), (12, 2), (12, 4), (12, 8)):
+    segmenter.extend([nn.Conv2d(inputs, 12, 3, padding="same", dilation=dilation), nn.ReLU()])
+segmenter.append(nn.Conv2d(12, 3, 1)).to(device)
+
+noisy, classes = segmentation_task("train", [0, 1])
+optimizer = Vadam(segmenter.parameters(), len(noisy), lr=0.005, prior_precision=100, initial_precision=1000)
+for rows in torch.randint(len(noisy), (segmentation_steps, 4)):
+    optimizer.zero_grad()
+    with optimizer.sample_weights():
+        # An image is one row of the data, so its pixels' losses add up.
+        (nn.functional.cross_entropy(segmenter(noisy[rows]), classes[rows], reduction="sum") / len(rows)).backward()
+    optimizer.step()
+
+
+@torch.no_grad()
+def doubt_maps(images):
+    draws = []
+    for _ in range(30):
+        with optimizer.sample_weights():
+            draws.append(segmenter(images).softmax(1).movedim(1, -1).flatten(0, 2))
+    found = ClassificationPrediction.from_draws(torch.stack(draws), torch.zeros(()))
+    maps = found.probs.argmax(1), found.entropy - found.mutual_information, found.mutual_information
+    return [each.view_as(images) for each in maps]
+
+
+# %% mystnb={"figure": {"caption": "Four familiar test digits, then four unfamiliar ones. Predicted zeros are blue and ones orange. In the two maps, brighter is more doubt; each has its own scale.", "name": "vadam-segmentation"}, "image": {"alt": "Four strips: noisy digits, their segmentation, noise along the strokes' edges, and ignorance over the strokes of the unfamiliar digits."}}
+from matplotlib.colors import ListedColormap
+
+tests = {"familiar": segmentation_task("test", [0, 1]), "unfamiliar": segmentation_task("test", [3, 4, 5, 7])}
+shown = torch.cat([images[:4] for images, _ in tests.values()])
+strips = dict(zip(("input", "prediction", "noise", "ignorance"), (shown, *doubt_maps(shown)), strict=True))
+colours = {"cmap": ListedColormap(["white", plots.BLUE, plots.ORANGE]), "clim": (0, 2), "interpolation": "nearest"}
+segmentation = plots.image_rows(
+    strips, "zeros and ones, then other digits", {"input": {"cmap": "gray"}, "prediction": colours}
+)
+
+on_strokes = {}
+for name, (images, truth) in tests.items():
+    _, noise, ignorance = (each[:, 0][truth[:100] > 0] for each in doubt_maps(images[:100]))
+    on_strokes[name] = {"noise": noise.mean().item(), "ignorance": ignorance.mean().item()}
+pd.DataFrame(on_strokes).T.round(3)
+
+# %% [markdown]
+# The table averages over the strokes of 100 test images of each kind, in nats. Ignorance is
+# {glue:text}`ignorance_ratio:.1f` times as high on the unfamiliar digits.
+#
+# ## A failure: ignorance is the smaller part
+#
+# The two maps are more alike than the talk's, and noise rises on unfamiliar digits too. Even there, the network books
+# only {glue:text}`ignorance_share:.0%` of its doubt as ignorance. The rest counts as noise, which claims that more data
+# would not help. A Gaussian around one set of weights holds networks that are much alike, so they tend to be unsure
+# together. Compare ignorance between inputs; do not read its size as the value of more data.
+#
+# ## Things to try
+#
+# - `-p batch_size 128`, and then 1 with `-p epochs 5`: which loss reacts, the usual or the joint?
+# - `-p prior_precision 100` starts both posteriors narrow. Does BBB catch up?
+# - `-p segmentation_steps 6000`: which of the two maps fades?
+
+# %% tags=["remove-cell"]
+by_set = means.loc[list(datasets.UCI_SETS)].test_loss.unstack()
+record(
+    usual={name: losses[0] for name, losses in live.items()},
+    joint={name: losses[1] for name, losses in live.items()},
+    ignorance_ratio=on_strokes["unfamiliar"]["ignorance"] / on_strokes["familiar"]["ignorance"],
+    ignorance_share=on_strokes["unfamiliar"]["ignorance"] / sum(on_strokes["unfamiliar"].values()),
+    study={
+        f"{method}_{size}": means.joint_loss[f"australian_{size}", method]
+        for method in names
+        for size in vadam_benchmarks.BATCH_SIZES
+    },
+    study_mnist=means.test_loss["mnist_100"].to_dict(),
+    study_adult=means.test_loss["adult_1605"].to_dict(),
+    study_uci_wins=int((by_set.vadam < by_set.bbb).sum()),
+)
+record_figures(australian=australian, robustness=robustness, segmentation=segmentation)
+
+# %% [markdown]
+# ## Take it away
+#
+# A classifier trained with Vadam, and its two kinds of doubt.
+
+# %% tags=["take-away"]
+import torch
+
+import vduq
+from vduq.baselines import SoftmaxNetwork, WeightPosterior
+from vduq.networks import MLP
+from vduq.optim import Vadam
+
+torch.manual_seed(0)
+x, y = vduq.datasets.two_moons(300)
+network = SoftmaxNetwork.from_data(MLP(2, 32, 2), x, y)
+optimizer = Vadam(network.parameters(), num_data=len(x), lr=0.02, prior_precision=1.0, initial_precision=100.0)
+model = WeightPosterior(network, optimizer)
+vduq.fit(model, x, y, optimizer=optimizer, epochs=30, batch_size=8, progress=False)
+found = model.predict([[0.0, 1.0], [3.0, 3.0]])
+print("noise:", found.entropy - found.mutual_information, "ignorance:", found.mutual_information)
