@@ -151,6 +151,15 @@ EXPECTATIONS = {
             "1.3 < ignorance_ratio < 8 and 0 < ignorance_share < 0.15",
         ),
     ),
+    "vadam_exploration": Chapter(
+        figures=("live", "cheetah"),
+        exact=("study_*", "cheetah"),
+        claims=(
+            "start < -900 and -400 < max(end_Adam, end_Vadam) < 0",
+            "0.95 < noise <= 1 and 0.05 < unexplored < 0.95",
+            "study_range_vadam > study_vadam - min(study_sgd, study_adam, study_vadagrad) > 0",
+        ),
+    ),
     "choosing_a_method": Chapter(
         figures=("trade_offs", "rotation"),
         data=("mnist",),

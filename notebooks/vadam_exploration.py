@@ -1,0 +1,207 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Exploring with weight noise
+#
+# An agent that always does what it believes best never learns whether something else is better. The usual cure is to
+# add noise to its actions. The talk {cite:p}`vadam` offers another: train the policy with Vadam, and act with the
+# *drawn* weights. The optimiser then explores by itself, and most where the gradients have said least. Does that earn
+# more reward?
+#
+# This chapter needs the `rl` extra.
+
+# %% tags=["parameters"]
+seed: int = 0  # Fixes the weights, the noise and the starting positions
+device: str = "cpu"  # Where to train, such as cpu or cuda
+environment: str = "Pendulum-v1"  # Any Gymnasium task with bounded continuous actions
+episodes: int = 30  # Training episodes for each agent
+width: int = 64  # Units in each hidden layer
+lr: float = 0.001  # The actor's learning rate
+max_std: float = 0.1  # The largest standard deviation of a weight under Vadam
+scale: str = "book"  # The scale of the stored study to show, book or paper
+results_dir: str = ""  # Where its records are, if not in the checkout's results folder
+recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+
+# %% tags=["hide-cell"]
+from vduq.notebook import check_parameters, record, record_figures, rules
+
+check_parameters(
+    globals(),
+    seed=rules.seed,
+    device=rules.device,
+    environment=rules.text,
+    episodes=rules.at_least(5),
+    width=rules.at_least(1),
+    lr=rules.positive,
+    max_std=rules.positive,
+    scale=rules.scale,
+    results_dir=rules.text,
+    recompute=rules.flag,
+)
+
+# %% [markdown]
+# ## The idea
+#
+# DDPG {cite:p}`ddpg` trains two networks. The *critic* $Q(s, a)$ learns the future reward of taking action $a$ in state
+# $s$. The *actor* $\pi_\theta(s)$ climbs the critic. With Vadam, the actor climbs the average over a Gaussian,
+#
+# $$\max_{\mu, \sigma}\ \mathbb E_{\theta \sim N(\mu, \sigma^2)}\ \mathbb E_s\ Q(s, \pi_\theta(s)), \qquad \sigma^2 = \frac{1}{v + \sigma_\text{max}^{-2}},$$
+#
+# where $v$ is Adam's running mean of squared gradients. One draw of $\theta$ both acts and receives the gradient, and
+# there is no other noise. There is no likelihood here, so this Gaussian is not a posterior. It is a search
+# distribution, which narrows where gradients are large.
+#
+# The task is to swing a pendulum upright and hold it there. Hanging still earns about −1,200 or less, and a good swing
+# better than −300.
+
+# %%
+import numpy as np
+import torch
+
+from vduq import experiments, plots
+from vduq.reinforcement import DDPG, ExploringVadam
+
+plots.use_style()
+optimizers = {
+    "Adam": lambda parameters: torch.optim.Adam(parameters, lr, fused=True),
+    "Vadam": lambda parameters: ExploringVadam(parameters, lr, max_std=max_std),
+}
+settings = {"hidden": (width, width), "actor_std": 0.1, "reward_scale": 0.02, "discount": 0.97, "target_rate": 0.02}
+agents, tests = {}, {}
+for name, optimizer in optimizers.items():
+    agent = DDPG(environment, optimizer, seed=seed, device=device, **settings)
+    agents[name], tests[name] = agent, [agent.evaluate(3)]
+    for episode in range(1, episodes + 1):
+        agent.train_episode()
+        if episode % 5 == 0:
+            tests[name].append(agent.evaluate(3))
+
+# %% mystnb={"figure": {"caption": "One run of each agent: its return while training, where Vadam acts with drawn weights (left), and in tests of its mean actor (right).", "name": "exploration-live"}, "image": {"alt": "Two panels of returns against episodes for Adam and Vadam."}}
+live, (left, right) = plots.panels(2, sharey=True)
+for name, returns in tests.items():
+    plots.over_seeds(left, np.arange(episodes) + 1, [agents[name].returns], name)
+    plots.over_seeds(right, 5 * np.arange(len(returns)), [returns], name, marker=".")
+left.set(xlabel="training episodes", ylabel="return", title="Training")
+right.set(xlabel="training episodes", title="Tests")
+legend = right.legend()
+noise = torch.cat([std.flatten() for std in agents["Vadam"].optimizer.posterior_std()]) / max_std
+
+# %% [markdown]
+# In this run, Adam's agent goes from {glue:text}`start:.0f` to {glue:text}`end_Adam:.0f`, and Vadam's to
+# {glue:text}`end_Vadam:.0f`. One run says little about which is better, and the pendulum's random starts supply
+# exploration for free. Note that Vadam's noise ends at {glue:text}`noise:.1%` of its limit, on average over the
+# weights. The gradients are too small to narrow it, so here it acts as noise of a fixed size.
+#
+# ## HalfCheetah, beside the talk
+#
+# The talk's task is to make a simulated cheetah run. The stored study uses its networks (400 and 300 units) and the
+# settings of its paper {cite:p}`vadam_paper`, on Gymnasium's HalfCheetah-v5; the paper's v1 needs a simulator that is
+# no longer maintained. SGD and Adam do not explore at all. VadaGrad's noise can only shrink.
+
+# %% mystnb={"figure": {"caption": "The test return of the mean actor on HalfCheetah. Lines are means over seeds, and bands reach from the worst seed to the best.", "name": "exploration-cheetah"}, "image": {"alt": "Four learning curves with wide bands, for SGD, Adam, VadaGrad and Vadam."}} tags=["hide-input"]
+get_records = experiments.run_study if recompute else experiments.load_records
+records = get_records("vadam_exploration", scale, results_dir=results_dir)
+print(experiments.provenance(records))
+names = {"sgd": "SGD", "adam": "Adam", "vadagrad": "VadaGrad", "vadam": "Vadam"}
+steps = records[0].counts["steps"]
+
+cheetah, panel = plots.panels(height=3.8)
+for method, name in names.items():
+    returns = experiments.stacked(records, "test_returns", "half_cheetah", method)
+    plots.over_seeds(panel, np.linspace(0, steps, returns.shape[1] + 1)[1:], returns, name)
+panel.set(xlabel="steps", ylabel="test return")
+legend = panel.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+# %% tags=["hide-input"]
+table = experiments.summarise(records, {"final_return": "ours"}, spread="sem", digits=0).loc["half_cheetah"]
+table = table.loc[list(names)].rename(names)
+table["published in the paper"] = ["1441 ± 807", "3825 ± 1182", "3550 ± 427", "4314 ± 284"]
+table["published, the authors' repeat"] = ["2014 ± 762", "4598 ± 439", "4190 ± 350", "4158 ± 207"]
+table
+
+# %% [markdown]
+# Values are the mean ± standard error over seeds of the last tests. The published ones come from the authors' released
+# logs, after three million steps. Ours stop at {glue:text}`study_steps:,`.
+#
+# **What so short a run can show.** That each agent runs on the real task, and how much seeds differ. At `book` scale
+# most runs have not begun to learn: a cheetah that stands still earns about 0, and one that thrashes pays for its
+# effort. Vadam's mean is {glue:text}`study_vadam:.0f`, but its seeds span {glue:text}`study_range_vadam:.0f`, which is
+# more than any gap between the methods.
+#
+# **What it cannot.** Which optimiser is best. The target networks follow at a rate of 0.001, so reward has had little
+# time to travel back through the critic. Even at full length, the published means separate Vadam only from SGD: in the
+# authors' own repeat, Adam with no exploration is ahead. The talk's 5264 is above both of Vadam's published means, so
+# it is not a typical run.
+#
+# ## A failure: noise that never reaches the action
+#
+# The actor ends in $\tanh$. Once training has pushed it far into saturation, a small change of weights changes nothing,
+# and the agent has stopped exploring, whatever $\sigma$ says. The cell measures how far the drawn actions spread, in
+# states that the trained agent might meet.
+
+# %%
+agent = agents["Vadam"]
+states = np.array([agent.environment.reset(seed=seed + index)[0] for index in range(200)])
+states, actions = torch.tensor(states, dtype=torch.float32, device=device), []
+torch.manual_seed(seed)
+for _ in range(50):
+    with agent.optimizer.sample_weights(), torch.no_grad():
+        actions.append(agent.actor(states))
+unexplored = (torch.stack(actions).std(0) < 0.01).float().mean().item()
+print(f"In {unexplored:.0%} of starting states, the action's sd is under 1% of its limit.")
+
+# %% [markdown]
+# ## Things to try
+#
+# - `-p seed 1`, then 2 and 3. How often does the order of the two agents change?
+# - `-p max_std 0.5` explores more. When does the noise begin to cost reward?
+# - `-p environment MountainCarContinuous-v0` pays only at the goal, so an agent that does not explore has nothing to
+#   learn from.
+
+# %% tags=["remove-cell"]
+finals = {method: experiments.stacked(records, "final_return", "half_cheetah", method) for method in names}
+record(
+    start=tests["Adam"][0],
+    end={name: returns[-1] for name, returns in tests.items()},
+    noise=noise.mean(),
+    unexplored=unexplored,
+    study_steps=steps,
+    study={method: values.mean() for method, values in finals.items()},
+    study_range={method: np.ptp(values) for method, values in finals.items()},
+)
+record_figures(live=live, cheetah=cheetah)
+
+# %% [markdown]
+# ## Take it away
+#
+# Weight-space exploration in any actor's loop is one `with` block around acting and the backward pass.
+
+# %% tags=["take-away"]
+import torch
+from torch import nn
+
+from vduq.reinforcement import ExploringVadam
+
+torch.manual_seed(0)
+actor = nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Linear(16, 1), nn.Tanh())
+optimizer = ExploringVadam(actor.parameters(), lr=0.01, max_std=0.1)
+for _ in range(200):
+    optimizer.zero_grad()
+    with optimizer.sample_weights():
+        action = actor(torch.randn(64, 3))
+        value = -(action - 0.5).square().sum()  # Your critic goes here.
+        (-value).backward()
+    optimizer.step()
+print(f"The mean actor's action is {actor(torch.zeros(3)).item():.1f}.")
