@@ -139,6 +139,22 @@ EXPECTATIONS = {
             "abs(study_auroc_vduq - study_auroc_vduq_convolutions) < 0.014",
         ),
     ),
+    "cifar10": Chapter(
+        figures=("roc", "extremes", "scores"),
+        data=("cifar10", "svhn"),
+        exact=("study_*", "roc", "scores"),
+        claims=(
+            "0.45 < accuracy_softmax < 0.6 and 0.33 < accuracy_vduq < 0.6",
+            "0.4 < min(auroc_softmax, auroc_vduq) and max(auroc_softmax, auroc_vduq) < 0.85",
+            "0.3 < correlation <= 1",
+            "study_accuracy_ensemble > study_accuracy_softmax > 0.8",
+            "abs(study_accuracy_vduq - study_accuracy_softmax) < 0.01",
+            "abs(study_svhn_vduq - study_svhn_softmax) < study_softmax_sd",
+            "max(study_svhn_ddu, study_svhn_duq) < study_svhn_vduq < study_svhn_sngp",
+            "study_accuracy_convolutional_gp < study_accuracy_vduq_10 < study_accuracy_sv_dkl",
+            "study_variance < 0.5 < study_sngp_variance",
+        ),
+    ),
     "vadam_benchmarks": Chapter(
         figures=("australian", "robustness", "segmentation"),
         data=("australian_split", "mnist"),
