@@ -1,7 +1,8 @@
 """How the treatment-effect estimator trains on a continuous outcome. Inputs and outcome are standardised, in float64.
 
 1. Fit each view's column scales by the evidence, under a prior that switches irrelevant columns off.
-2. Free the warps and the learned combination of columns, and fit everything again.
+2. Free the warps and the learned combination of columns, and fit everything again, with any column that the residuals
+   show to have been switched off too soon.
 3. Train residual blocks on top, and keep them only if the validation rows agree.
 4. Compute q(u) from all rows, and widen it for having fitted the settings to those same rows.
 """
@@ -30,6 +31,7 @@ _FIRST_ITERATIONS, _LATER_ITERATIONS, _ROUNDS = 20, 60, 2
 _SCALE_PENALTY, _DIRECTION_PENALTY = 3.0, 2.0
 # The prior standard deviation of a warp's log slopes. Few rows cannot place a jump.
 _MAX_FLEXIBILITY, _ROWS_PER_FLEXIBILITY = 1.5, 3300
+_BIN_EDGES, _FALSE_REVIVALS = (-1.0, -0.33, 0.33, 1.0), 0.01
 # In nats per validation row. Blocks that gain less add only noise to the effects.
 _LEAST_GAIN = 0.02
 
@@ -65,6 +67,22 @@ class _TunedGP(nn.Module):
         with torch.no_grad():
             self.anchors = x[spread_rows(self.network(x), _TUNING_POINTS)]
         minimise(lambda: (self.evidence(x, y) + self._penalty()) / len(x), parameters, iterations)
+
+    @torch.no_grad()
+    def revive_columns(self) -> None:
+        """Switch back on any column along which an arm's residuals still vary. Its gradient could not do that."""
+        x, y = self.context
+        points = self.network(torch.cat([self.anchors, x])).tensor_split([len(self.anchors)])
+        own, cross = self.kernel.training_blocks(*points).tensor_split([len(self.anchors)], 1)
+        ridge = cross @ cross.T + self.noise() * (own + 1e-6 * torch.eye(len(own)).to(own))
+        residuals = y - torch.linalg.solve(ridge, cross @ y) @ cross
+        cells = torch.bucketize(x[:, :-1].contiguous(), x.new_tensor(_BIN_EDGES)) * 2 + x[:, -1:].long()
+        empty = x.new_zeros(2 * len(_BIN_EDGES) + 2, cells.shape[1])
+        sums, counts = (empty.scatter_add(0, cells, each[:, None].expand_as(cells)) for each in (residuals, y * 0 + 1))
+        chi_square = (sums.square() / counts.clamp_min(1)).sum(0) / residuals.square().mean().clamp_min(1e-12)
+        chance = torch.special.gammaincc((counts > 0).sum(0).to(x) / 2, chi_square / 2)
+        for view in self.network.views:
+            view.log_scales[:-1][chance < _FALSE_REVIVALS / len(chance)] = view.log_scales.max()
 
     def _penalty(self) -> Tensor:
         network = self.network
@@ -111,6 +129,7 @@ def _shallow(rows: Rows, recipe: Recipe) -> _TunedGP:
             each.sub_(1)[-1] = -1.5
             warp.flexibility.fill_(min(_MAX_FLEXIBILITY, len(x) / _ROWS_PER_FLEXIBILITY))
     for _ in range(_ROUNDS):
+        tuned.revive_columns()
         tuned.maximise_evidence(list(tuned.parameters()), _LATER_ITERATIONS)
     return tuned
 
