@@ -4,6 +4,8 @@ import torch
 
 from vduq import TreatmentEffectEstimator
 from vduq.causal.effects import with_treatment
+from vduq.causal.recipe import _TunedGP
+from vduq.networks import ArmNetwork
 
 
 def study(rows, seed=0):
@@ -43,6 +45,16 @@ def test_variances_are_those_of_gpytorchs_joint_posterior(fitted):
     lower, upper = fitted.ate_interval(X, alpha=0.05)
     assert (upper - lower) / 2 == pytest.approx(1.96 * np.sqrt(covariance.mean()), rel=1e-2)
     np.testing.assert_allclose(np.diff(fitted.effect_interval(X), axis=0)[0], 3.29 * fitted.effect_std(X), rtol=1e-3)
+
+
+def test_a_column_that_was_switched_off_comes_back_if_it_changes_the_effect():
+    x, t = torch.randn(600, 4).double(), torch.arange(600) % 2
+    y = x[:, 0] + t * (1.5 * x[:, 1]).cos() + 0.3 * torch.randn(600)
+    tuned = _TunedGP(ArmNetwork(4, depth=0), "matern32", (with_treatment(x, t), y)).double()
+    for view in tuned.network.views:
+        view.log_scales.data[:] = torch.tensor([-1.0, -9, -9, -9, -9])
+    tuned.revive_columns()
+    assert tuned.network.views[1].log_scales.tolist() == [-1, -1, -9, -9, -9]
 
 
 def test_named_arms_cannot_flip_the_sign():
