@@ -65,7 +65,7 @@ _RUNS = {
 }
 # On IHDP, the paper's recipe and the estimator go on to the replications that published figures refer to.
 _LEAST_RUNS_ON_IHDP = {"vduq": 100, "estimator": 100}
-_BOOK_EPOCHS = {"ihdp": 300, "ihdp_cov": 300, "cemnist": 6}
+_BOOK_IMAGE_EPOCHS = 6
 
 
 def configurations(scale: str) -> list[Configuration]:
@@ -119,11 +119,10 @@ def _data(problem: str, seed: int) -> datasets.CausalSplit:
 
 def _settings(scale: str, problem: str, method: str) -> dict[str, Any]:
     images = problem == "cemnist"
-    settings: dict[str, Any] = {"lr": 2e-4} if images and method == "cevae" and scale == "paper" else {}
     if scale == "paper":
-        return settings
+        return {"lr": 2e-4} if images and method == "cevae" else {}
     if method == "bart":
         return {"draws": 200 if images else 500}
-    if method in _DROPOUT_METHODS:
-        return {"epochs": _BOOK_EPOCHS[problem], "passes": 12 if images else 40}
-    return {"epochs": _BOOK_EPOCHS[problem], "patch": 2 if images else 1} if method == "vduq" else {}
+    if not images:
+        return {}
+    return {"epochs": _BOOK_IMAGE_EPOCHS} | ({"patch": 2} if method == "vduq" else {"passes": 12})
