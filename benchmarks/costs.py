@@ -7,7 +7,7 @@ from vduq.experiments import STUDIES, load_records
 from vduq.experiments.records import Configuration
 from vduq.experiments.runner import scales_of
 
-# The causal methods' own limits are 750 or more, and most stop early.
+# The causal methods' own limits are 750 or more.
 _CAUSAL_EPOCHS = 750
 
 

@@ -283,15 +283,20 @@ segmentation = plots.image_rows(
     strips, "zeros and ones, then other digits", {"input": {"cmap": "gray"}, "prediction": colours}
 )
 
-on_strokes = {}
+on_strokes, noise_on_edges = {}, {}
 for name, (images, truth) in tests.items():
-    _, noise, ignorance = (each[:, 0][truth[:100] > 0] for each in doubt_maps(images[:100]))
-    on_strokes[name] = {"noise": noise.mean().item(), "ignorance": ignorance.mean().item()}
+    _, noise, ignorance = doubt_maps(images[:100])
+    strokes = truth[:100, None] > 0
+    on_strokes[name] = {"noise": noise[strokes].mean().item(), "ignorance": ignorance[strokes].mean().item()}
+    nearby = nn.functional.avg_pool2d(strokes.float(), 3, stride=1, padding=1)
+    edges = (nearby > 0) & (nearby < 1)
+    noise_on_edges[name] = (noise[edges].mean() / noise[~edges].mean()).item()
 pd.DataFrame(on_strokes).T.round(3)
 
 # %% [markdown]
 # The table averages over the strokes of 100 test images of each kind, in nats. Ignorance is
-# {glue:text}`ignorance_ratio:.1f` times as high on the unfamiliar digits.
+# {glue:text}`ignorance_ratio:.1f` times as high on the unfamiliar digits. On the familiar ones, noise is
+# {glue:text}`edge_ratio:.0f` times as high within a pixel of a stroke's edge as elsewhere.
 #
 # ## A failure: ignorance is the smaller part
 #
@@ -312,6 +317,7 @@ record(
     usual={name: losses[0] for name, losses in live.items()},
     joint={name: losses[1] for name, losses in live.items()},
     ignorance_ratio=on_strokes["unfamiliar"]["ignorance"] / on_strokes["familiar"]["ignorance"],
+    edge_ratio=noise_on_edges["familiar"],
     ignorance_share=on_strokes["unfamiliar"]["ignorance"] / sum(on_strokes["unfamiliar"].values()),
     study={
         f"{method}_{size}": means.joint_loss[f"australian_{size}", method]

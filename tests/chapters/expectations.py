@@ -164,7 +164,7 @@ EXPECTATIONS = {
             "0.4 < usual_BBB < 1.2 and joint_BBB < 8",
             "study_vogn_128 < study_vadam_128 and study_vadam_1 < study_vadam_128 < study_vadam_16 < study_bbb_16",
             "study_adult_adam_stopped < study_adult_vadam < study_adult_adam",
-            "1.3 < ignorance_ratio < 8 and 0 < ignorance_share < 0.15",
+            "1.3 < ignorance_ratio < 8 and 0 < ignorance_share < 0.15 and edge_ratio > 3",
         ),
     ),
     "vadam_exploration": Chapter(

@@ -6,6 +6,7 @@ should make the existing records stale.
 """
 
 import importlib
+import os
 import time
 import traceback
 from collections.abc import Callable, Collection, Iterator
@@ -23,7 +24,17 @@ from vduq.experiments import records
 from vduq.experiments.records import Configuration, Record
 from vduq.files import PathLike
 
-STUDIES = ("toy", "uci", "cifar10", "causal", "vadam_benchmarks", "vadam_exploration", "active_learning", "comparison")
+STUDIES = (
+    "toy",
+    "uci",
+    "cifar10",
+    "causal",
+    "vadam_benchmarks",
+    "vadam_exploration",
+    "active_learning",
+    "comparison",
+    "demonstrations",
+)
 SCALES = ("book", "gpu", "paper")
 
 
@@ -163,12 +174,17 @@ def _limited_threads(threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def _cpu_seconds() -> float:
+    """Return the processor time of this process and its finished children, such as a notebook's kernel."""
+    return sum(os.times()[:4])
+
+
 def _run_one(
     study: str, scale: str, configuration: Configuration, path: Path, device: str, threads: int, commit: str | None
 ) -> tuple[Path, Record | str]:
     """Return the run's record, or its traceback: one failure should not throw away the runs beside it."""
     module = _module(study)
-    started, cpu_started = time.perf_counter(), time.process_time()
+    started, cpu_started = time.perf_counter(), _cpu_seconds()
     try:
         with _limited_threads(threads), state.seeded(configuration["seed"], device):
             outcome = module.run(configuration, Context(device, path.with_suffix(".checkpoint")))
@@ -189,7 +205,7 @@ def _run_one(
         versions=records.describe_versions(getattr(module, "LIBRARIES", ())),
         commit=commit,
         seconds=round(time.perf_counter() - started, 2),
-        cpu_seconds=round(time.process_time() - cpu_started, 2),
+        cpu_seconds=round(_cpu_seconds() - cpu_started, 2),
     )
     # Written here too, so that it outlives a driver that dies. The driver writes it if the disk is not shared.
     with suppress(OSError):

@@ -24,13 +24,23 @@ class Test:
 
 @dataclass(frozen=True)
 class Claim:
-    """Something that a source shows or states. Without a ``test`` it has no verdict, though a page may show it."""
+    """Something that a source shows or states."""
 
     where: str
     statement: str
     published: str
-    test: Test | None = None
-    shown_in: str = ""
+    test: Test
+
+
+def redrawn(chapter: str, rule: str, holds: Callable[[pd.DataFrame], pd.Series], *shown: str, digits: int = 2) -> Test:
+    """Return the test of a picture, on the numbers that its chapter records with other seeds."""
+    return Test(
+        "demonstrations",
+        chapter,
+        rule,
+        lambda runs: holds(runs(chapter, "defaults")),
+        lambda runs: " against ".join(spread(runs(chapter, "defaults")[name], digits) for name in shown),
+    )
 
 
 def verdict(holds: pd.Series, *, full_scale: bool) -> str:

@@ -91,7 +91,18 @@ CLAIMS = [
     ),
     _less_accurate("SV-DKL", "sv_dkl", "91%, on a smaller network"),
     _less_accurate("The convolutional GP", "convolutional_gp", "64.6%"),
-    Claim("Section 5.3", "An epoch is barely slower than with a softmax output", "3%", shown_in="performance.md"),
+    Claim(
+        "Section 5.3",
+        "An epoch is barely slower than with a softmax output",
+        "1.03 times as long",
+        Test(
+            "benchmarks",
+            "performance",
+            "a training step of WRN-16-4 on a CPU takes at most 1.10 times as long",
+            lambda runs: runs("wide_resnet", "cpu")["full.step"] <= 1.1,
+            lambda runs: spread(runs("wide_resnet", "cpu")["full.step"]),
+        ),
+    ),
     Claim(
         "Figure 5",
         "Most batch-norm layers of a trained network have a Lipschitz constant above 1",

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vduq.experiments.scorecard.claim import Claim, Runs, Test, spread
+from vduq.experiments.scorecard.claim import Claim, Runs, Test, redrawn, spread
 
 
 def _vduq(runs: Runs) -> pd.DataFrame:
@@ -41,6 +41,13 @@ def _accuracy(where: str, statement: str, published: str, method: str, least: fl
         lambda runs: spread(100 * runs("moons", method).accuracy, 1) + "%",
     )
     return Claim(where, statement, published, test)
+
+
+def _collapse(where: str, statement: str, network: str, *, collapses: bool) -> Claim:
+    name = f"evenness_{network}"
+    rule = f"the 1st percentile of its stretch is {'under' if collapses else 'at least'} 0.05 of the 99th"
+    test = redrawn("feature_collapse", rule, lambda found: (found[name] < 0.05) == collapses, name, digits=3)
+    return Claim(where, statement, "picture", test)
 
 
 def _starved(count: int) -> Claim:
@@ -127,17 +134,20 @@ CLAIMS = [
     _confidence("c", "vDUQ is certain on the data and uncertain away from it", "vduq", 0.5, 0.75),
     _accuracy("Section 5.2", "A softmax network separates the moons", "100%", "softmax", 0.99),
     _accuracy("Appendix A.1", "vDUQ learns the moons with Adam at 0.01", "setting", "vduq_constant_rate", 0.95),
-    Claim(
-        "Figure 2",
-        "An unconstrained network collapses its features; a constrained one does not",
-        "picture",
-        shown_in="../notebooks/feature_collapse.ipynb",
-    ),
+    _collapse("Figure 2", "An unconstrained network collapses its features", "free", collapses=True),
+    _collapse("Figure 2", "A spectrally normalised one does not", "spectral", collapses=False),
+    _collapse("Section 3", "Nor does a reversible one", "reversible", collapses=False),
     Claim(
         "Proposition 1",
         "A map that reduces dimension is not bi-Lipschitz",
         "proof",
-        shown_in="../notebooks/proposition_1.ipynb",
+        redrawn(
+            "proposition_1",
+            "a search finds two distant inputs whose features are under 0.001 times as far apart",
+            lambda found: found.stretch_reducing < 1e-3,
+            "stretch_reducing",
+            digits=4,
+        ),
     ),
     _starved(20),
     _starved(1024),

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from vduq.experiments.scorecard.claim import Claim, Runs, Test, spread
+from vduq.experiments.scorecard.claim import Claim, Runs, Test, redrawn, spread
 from vduq.experiments.vadam_benchmarks import ADULT_SIZES, BATCH_SIZES, PRECISIONS
 
-_VADAM = "../notebooks/vadam_vs_adam.ipynb"
 _Measure = Callable[[Runs, str], pd.Series]
 
 
@@ -52,9 +51,24 @@ def _explores_better(name: str, method: str, published: str) -> Claim:
     return Claim("HalfCheetah", f"DDPG earns more when it explores with Vadam than with plain {name}", published, test)
 
 
+def _doubt(statement: str, places: str, ratio: str) -> Claim:
+    rule = f"it is higher {places}, by a factor over 1.5"
+    test = redrawn("vadam_benchmarks", rule, lambda found: found[ratio] > 1.5, ratio, digits=1)
+    return Claim("Segmentation", statement, "picture", test)
+
+
 CLAIMS = [
     Claim(
-        "Adam vs Vadam", "Vadam's samples show the uncertainty of a logistic regression", "animation", shown_in=_VADAM
+        "Adam vs Vadam",
+        "Vadam follows a logistic regression's posterior, where Adam finds only its mode",
+        "animation",
+        redrawn(
+            "vadam_vs_adam",
+            "it ends nearer than Adam to the exact posterior mean",
+            lambda found: found.vadam_from_mean < found.adam_from_mean,
+            "vadam_from_mean",
+            "adam_from_mean",
+        ),
     ),
     Claim(
         "Caveats",
@@ -104,11 +118,18 @@ CLAIMS = [
     ),
     _explores_better("SGD", "sgd", "5264 against 2860 and 2038"),
     _explores_better("Adam", "adam", "4314 against 3825, in the talk's paper"),
-    Claim("Local minima", "Vadam reaches flat minima where gradient descent sticks", "picture", shown_in=_VADAM),
     Claim(
-        "Segmentation",
-        "Noise lies on boundaries, and ignorance on unfamiliar objects",
+        "Local minima",
+        "Vadam reaches flat minima where gradient descent sticks",
         "picture",
-        shown_in="../notebooks/vadam_benchmarks.ipynb",
+        redrawn(
+            "vadam_vs_adam",
+            "under noise, its median end point is less than half as high",
+            lambda found: found.flat_vadam < found.flat_descent / 2,
+            "flat_vadam",
+            "flat_descent",
+        ),
     ),
+    _doubt("Noise lies on boundaries", "near an edge than elsewhere", "edge_ratio"),
+    _doubt("Ignorance lies on unfamiliar objects", "on unfamiliar digits than on familiar ones", "ignorance_ratio"),
 ]

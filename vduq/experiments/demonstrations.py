@@ -1,0 +1,38 @@
+"""The pictures that chapters draw once, redrawn with other seeds so that their claims can have a verdict.
+
+A run executes a chapter of the checkout with papermill, and keeps the numbers that the chapter records.
+"""
+
+import tempfile
+from pathlib import Path
+
+import vduq
+from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.runner import Context
+from vduq.notebook import recorded
+
+VERSION = 1
+SCALES = ("book",)
+LIBRARIES = ("papermill",)
+_CHAPTERS = ("feature_collapse", "proposition_1", "vadam_vs_adam", "vadam_benchmarks")
+# The chapters and their tests were written with seeds 0 to 4.
+_SEEDS = range(5, 8)
+
+
+def configurations(scale: str) -> list[Configuration]:
+    """Return every run of the study."""
+    return [{"problem": chapter, "method": "defaults", "seed": seed} for seed in _SEEDS for chapter in _CHAPTERS]
+
+
+def run(configuration: Configuration, context: Context) -> Outcome:
+    """Execute one chapter with one seed."""
+    import papermill
+
+    source = Path(vduq.__file__).parent.with_name("notebooks") / f"{configuration['problem']}.ipynb"
+    if not source.exists():
+        raise FileNotFoundError(f"{source} is missing: this study needs vduq installed from a clone, with --editable")
+    parameters = {"seed": configuration["seed"], "device": context.device}
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = papermill.execute_notebook(source, Path(folder, "out.ipynb"), parameters, progress_bar=False)
+    numbers = recorded(notebook)["numbers"]
+    return Outcome({name: value for name, value in numbers.items() if not name.startswith("study_")}, {})
