@@ -283,6 +283,7 @@ segmentation = plots.image_rows(
     strips, "zeros and ones, then other digits", {"input": {"cmap": "gray"}, "prediction": colours}
 )
 
+# %%
 on_strokes, noise_on_edges = {}, {}
 for name, (images, truth) in tests.items():
     _, noise, ignorance = doubt_maps(images[:100])

@@ -66,7 +66,8 @@ def fit(
         scheduler_interval: Whether the scheduler advances each ``"epoch"`` or each ``"step"``.
         validation: An ``(x, y)`` pair or a ``DataLoader``. The model ends with the weights that did best on it.
         patience: Stop after this many epochs without a lower validation loss.
-        augment: Applied to the inputs of each training batch, on the model's device; see :class:`CropAndFlip`.
+        augment: Applied to the inputs of each training batch, on the model's device.
+            See :class:`~vduq.training.CropAndFlip`.
         autocast: Run the network in bfloat16. The Gaussian process keeps its own precision.
         compile: Pass the loss through ``torch.compile``. That takes a minute or more, so only a long run gains.
         callback: Called with the model and the history after each epoch. Returning ``True`` stops the run.
