@@ -120,7 +120,9 @@ class TreatmentEffectEstimator(TableEstimator):
         """Return ``"treat"``, ``"do not treat"`` or ``"defer"`` for each row.
 
         A row is deferred if its effect is less certain than all but ``defer_rate`` of the training rows'. So more
-        than that share of unfamiliar rows is deferred, and a row's result does not depend on the others.
+        than that share of unfamiliar rows is deferred, and a row's result does not depend on the others. If outcomes
+        have little noise and rows are few, the model is far surer of its training rows than of any new one, and
+        defers many more. To defer an exact share of a batch, use :func:`vduq.causal.metrics.keep_certain`.
         """
         checks.fraction("defer_rate", defer_rate, or_zero=True)
         checks.flag("higher_is_better", higher_is_better)

@@ -70,7 +70,8 @@ def render(results_dir: PathLike | None = None) -> str:
             where = f"[{row['where']}]({row['page']})"
             claim = f"{row['claim']}." + (f" *Rule: {row['rule']}.*" if row.get("rule") else "")
             outcome = f"**{row['verdict']}** ({row['seeds']})" if row.get("seeds") else row["verdict"]
-            cells = (where, claim, row["published"], row.get("ours", ""), row.get("scale", ""), outcome)
+            ours = row.get("ours", "").replace(" ± ", "&nbsp;±&nbsp;")
+            cells = (where, claim, row["published"], ours, row.get("scale", ""), outcome)
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
