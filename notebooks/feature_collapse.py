@@ -160,8 +160,9 @@ table = pd.DataFrame(rows).T
 table.round(3)
 
 # %% [markdown]
-# All of them classify the data. The free network's evenness is {glue:text}`evenness_free:.3f`: as in the paper, it
-# has flattened the plane towards a line. The reversible network's is {glue:text}`evenness_reversible:.3f`. Its
+# With the default parameters, all of them classify the data. The free network's evenness is
+# {glue:text}`evenness_free:.3f`: as in the paper, it has flattened the plane towards a line.
+# The reversible network's is {glue:text}`evenness_reversible:.3f`. Its
 # smallest stretch is {glue:text}`smallest_stretch:.2f`, above its guarantee of {glue:text}`guarantee:.2f`.
 #
 # The gradient penalty leaves an evenness of {glue:text}`evenness_penalty:.3f`. It fixes the *length* of one gradient,
@@ -180,8 +181,8 @@ singular = pd.DataFrame(singular, index=["largest singular value", "smallest"]).
 singular.round(3)
 
 # %% [markdown]
-# Width helps little: with 128 features the evenness is {glue:text}`evenness_wide:.3f`. Only the reversible network, which has no such
-# layer, rules collapse out. Its price on images is that it may never downsample, and the
+# Width is no guarantee: with 128 features the evenness is {glue:text}`evenness_wide:.3f`. Only the reversible network,
+# which has no such layer, rules collapse out. Its price on images is that it may never downsample, and the
 # [next chapter](proposition_1.ipynb) shows what is lost by doing so.
 #
 # ## Things to try

@@ -102,7 +102,7 @@ noise = torch.cat([std.flatten() for std in agents["Vadam"].optimizer.posterior_
 # In this run, Adam's agent goes from {glue:text}`start:.0f` to {glue:text}`end_Adam:.0f`, and Vadam's to
 # {glue:text}`end_Vadam:.0f`. One run says little about which is better, and the pendulum's random starts supply
 # exploration for free. Note that Vadam's noise ends at {glue:text}`noise:.1%` of its limit, on average over the
-# weights. The gradients are too small to narrow it, so here it acts as noise of a fixed size.
+# weights. Near 100%, the gradients have been too small to narrow it, and it acts as noise of a fixed size.
 #
 # ## HalfCheetah, beside the talk
 #
