@@ -1,7 +1,7 @@
 format: jb-book
 root: book/index
 parts:
-  - caption: Learn
+  - caption: Learn vDUQ
     chapters:
       - file: notebooks/quickstart
       - file: notebooks/background
@@ -9,17 +9,28 @@ parts:
       - file: notebooks/two_moons
       - file: notebooks/feature_collapse
       - file: notebooks/proposition_1
+      - file: notebooks/spectral_batch_norm
+      - file: notebooks/cifar10
+      - file: notebooks/causal
+  - caption: Learn Vadam
+    chapters:
       - file: notebooks/vadam_vs_adam
+      - file: notebooks/vadam_benchmarks
+      - file: notebooks/vadam_exploration
   - caption: Use
     chapters:
       - file: notebooks/your_data
       - file: notebooks/your_network
+      - file: notebooks/active_learning
+      - file: notebooks/choosing_a_method
       - file: book/rerunning
       - file: book/troubleshooting
   - caption: Reference
     chapters:
       - file: book/scorecard
+      - file: book/errata
       - file: book/performance
+      - file: book/notation
       - file: book/api
       - file: book/formats
       - file: book/data

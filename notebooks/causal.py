@@ -1,0 +1,395 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Treat, do not treat, or ask an expert
+#
+# A doctor has the records of past patients: who they were, whether they were treated, and how they fared. A new patient
+# arrives. If many people like her were seen both with and without the treatment, the records can say whether it helps.
+# If they were not, the honest recommendation is to ask someone. This chapter builds that three-way decision, and redoes
+# the paper's Table 2 {cite:p}`vduq`.
+#
+# It needs data: `python -m vduq data ihdp`. To analyse your own study instead:
+#
+# ```bash
+# papermill notebooks/causal.ipynb out.ipynb -p path trial.csv -p treatment arm -p control placebo -p outcome score
+# ```
+
+# %% tags=["parameters"]
+path: str = ""  # Your CSV, TSV or Parquet file; without one, the study is IHDP
+treatment: str = "treatment"  # The column that holds each row's arm
+outcome: str = "outcome"  # The column that holds the result, a number or 0 and 1
+control: str = ""  # The label of the untreated arm, unless the arms are 0 and 1
+ignore: str = ""  # Columns to leave out, separated by commas, such as anything measured after treatment
+higher_is_better: bool = True  # Whether a larger outcome is the better one
+defer_rate: float = 0.1  # Defer whatever is as uncertain as this share of the training rows
+output_dir: str = "vduq_report"  # Receives recommendations.csv and effects.vduq, for your own file
+replication: int = 1  # Which of IHDP's simulated outcomes to use, from 1 to 1000
+seed: int = 0  # Fixes the fits
+device: str = "cpu"  # Where to train, such as cpu or cuda
+scale: str = "book"  # The scale of the stored study to show, book or paper
+results_dir: str = ""  # Where its records are, if not in the checkout's results folder
+recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+sep: str = ""  # The separator, if it is misjudged
+encoding: str = "utf-8"  # Such as cp1252 or utf-16
+decimal: str = "."  # The decimal mark
+thousands: str = ""  # The character that groups digits
+date_format: str = ""  # Such as %d/%m/%Y, for dates that do not start with the year
+skip_rows: int = 0  # Lines of title above the header
+skip_footer: int = None  # Rows of totals or notes at the end
+units_row: bool = False  # Whether a row of units follows the header
+header: bool = None  # True or False settles whether a first row of numbers holds names
+na_values: str = ""  # Further texts that mark a gap, separated by commas
+text_columns: str = ""  # Columns of categories that look like numbers, separated by commas
+
+# %% tags=["hide-cell"]
+from vduq.notebook import check_parameters, record, record_figures, rules
+
+check_parameters(
+    globals(),
+    **dict.fromkeys(["path", "treatment", "outcome", "output_dir", "results_dir"], rules.text),
+    **rules.table,
+    control=rules.label,
+    higher_is_better=rules.flag,
+    defer_rate=rules.fraction,
+    replication=rules.at_least(1, 1000),
+    seed=rules.seed,
+    device=rules.device,
+    scale=rules.scale,
+    recompute=rules.flag,
+)
+
+# %% [markdown]
+# ## What lack of overlap does
+#
+# The *effect* for someone with covariates $x$ is $\tau(x) = \mu_1(x) - \mu_0(x)$, the expected outcome with treatment
+# less that without. A Gaussian process over $(x, t)$ gives both arms jointly, so
+#
+# $$\operatorname{var} \tau = \operatorname{var} \mu_0 + \operatorname{var} \mu_1 - 2 \operatorname{cov}(\mu_0, \mu_1).$$
+#
+# In the simulation below, nobody with $x$ above 1 was treated. There are plenty of data there, but they come from one
+# arm only.
+
+# %% mystnb={"figure": {"caption": "The data of both arms (left), and the estimated effect with its 90% interval (right). The strip below gives the recommendation.", "name": "causal-overlap"}, "image": {"alt": "Left, treated points stop at x equal to 1 while controls continue. Right, the interval of the effect is narrow where both arms have data, and widens beyond, where the recommendation is to defer."}}
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import vduq
+from vduq import datasets, experiments, files, plots
+from vduq.causal import VDUQEffects, metrics
+from vduq.datasets.tables import require_columns
+from vduq.experiments import causal
+from vduq.notebook import listed, table_options
+
+plots.use_style()
+generator = np.random.default_rng(seed)
+x = generator.uniform(-3, 3, 300)
+t = (generator.random(300) < 0.5) & (x < 1)
+y = np.cos(x) + t * np.sin(1.5 * x) + 0.2 * generator.standard_normal(300)
+toy = vduq.TreatmentEffectEstimator(device=device, random_state=seed).fit(y, t, X=x[:, None])
+
+line = np.linspace(-3, 3, 200)
+advice, (lower, upper) = toy.recommend(line[:, None], defer_rate=0.3), toy.effect_interval(line[:, None])
+overlap, (left, right) = plots.panels(2, height=3.6)
+left.scatter(x[~t], y[~t], s=8, color=plots.GREY, label="control")
+left.scatter(x[t], y[t], s=12, marker="^", color=plots.ORANGE, label="treated")
+left.set(xlabel="x", ylabel="outcome")
+right.fill_between(line, lower, upper, alpha=0.2, linewidth=0)
+right.plot(line, toy.effect(line[:, None]), label="estimate")
+right.plot(line, np.sin(1.5 * line), ":", color="black", label="truth")
+for height, (word, colour) in enumerate({"defer": plots.RED, "do not treat": plots.GREY, "treat": plots.GREEN}.items()):
+    level = lower.min() - 0.2 - 0.2 * height
+    right.scatter(
+        line[advice == word], np.full((advice == word).sum(), level), s=8, marker="s", color=colour, label=word
+    )
+right.set(xlabel="x", ylabel="effect")
+legend = overlap.legend(loc="outside lower center", ncols=7)
+
+# %% [markdown]
+# The interval is {glue:text}`width_overlap:.2f` wide where the arms overlap, and {glue:text}`width_beyond:.2f` wide
+# beyond $x = 2$. Out there it need not hold the truth: a wide interval is a warning, and not a calibrated error bar.
+# `recommend` defers a row whose effect is less certain than all but `defer_rate` of the training rows'.
+#
+# ## One study, from table to decision
+#
+# IHDP {cite:p}`hill` describes 747 children from a real trial of home visits, with some treated children removed so
+# that the arms differ. **Its outcomes are simulated**, which is the only reason why the true effects are known. With
+# `path` set, this section reads your table instead: every column but the treatment, the outcome and `ignore` is a
+# covariate, and gaps and text need no preparation.
+
+# %%
+if path:
+    table = cases = datasets.read_table(path, **table_options(globals()))
+    for parameter, names in (
+        ("treatment", [treatment]),
+        ("outcome", [outcome]),
+        ("text_columns", listed(text_columns)),
+    ):
+        require_columns(table, names, parameter)
+else:
+    train, test = datasets.ihdp(replication)
+    table, cases = (
+        pd.DataFrame(rows.x).add_prefix("x").assign(**{treatment: rows.t, outcome: rows.y}) for rows in (train, test)
+    )
+
+complete = table.dropna(subset=[treatment, outcome])
+X, Y = datasets.split_target(complete, outcome, [treatment, *listed(ignore)])
+estimator = vduq.TreatmentEffectEstimator(control=None if control == "" else control, device=device, random_state=seed)
+estimator.fit(Y, complete[treatment], X=X)
+
+new = cases[X.columns]
+report = pd.DataFrame({"effect": estimator.effect(new)}, index=new.index)
+report["lower"], report["upper"] = estimator.effect_interval(new)
+report["recommendation"] = estimator.recommend(new, defer_rate, higher_is_better)
+print(f"Fitted on {len(X)} rows; {len(table) - len(X)} lack a treatment or an outcome.")
+print(
+    "Average effect {:.3g}, with 90% interval {:.3g} to {:.3g}.".format(
+        estimator.ate(new), *estimator.ate_interval(new)
+    )
+)
+print(report.recommendation.value_counts().to_dict())
+
+# %% mystnb={"figure": {"caption": "Each case's effect and its 90% interval, in order of the estimate.", "name": "causal-effects"}, "image": {"alt": "Intervals of individual effects in rising order. The widest are marked as deferred, and crosses mark the true effects."}}
+ordered = report.reset_index(drop=True).sort_values("effect").iloc[:: 1 + len(report) // 300]
+effects, panel = plots.panels()
+for deferred, colour, label, dashes in ((False, plots.BLUE, "recommended", "-"), (True, plots.RED, "deferred", ":")):
+    rows = np.flatnonzero((ordered.recommendation == "defer") == deferred)
+    panel.vlines(rows, ordered.lower.iloc[rows], ordered.upper.iloc[rows], color=colour, linestyle=dashes, label=label)
+if not path:
+    panel.scatter(range(len(ordered)), test.effect[ordered.index], s=12, marker="x", color="black", label="truth")
+panel.set(xlabel="case", ylabel=plots.plain(f"effect on {outcome}"))
+legend = panel.legend()
+
+# %% [markdown]
+# For your own table, the next cell writes the recommendations and the model. For IHDP it scores them on the 75 test
+# children, beside a short run of the paper's own recipe: one residual network with the treatment as an input, and a
+# Gaussian process on top. **√PEHE** is the root mean squared error of the effects.
+
+# %%
+live = {}
+if path:
+    folder = Path(output_dir).expanduser()
+    if (folder / "recommendations.csv").resolve() == Path(path).expanduser().resolve():
+        raise ValueError("output_dir holds the input file, recommendations.csv; choose another folder")
+    written = cases.join(report, rsuffix=" (vduq)")
+    files.write_text(folder / "recommendations.csv", written.to_csv(index=False, lineterminator="\n"))
+    vduq.save(estimator, folder / "effects.vduq")
+    print(f"Wrote {len(written)} recommendations and the model to {output_dir}.")
+else:
+    recipe = VDUQEffects(epochs=150, seed=seed, device=device).fit(train.y, train.t, X=train.x)
+    for name, model, seen, unseen in (("estimator", estimator, X, new), ("vduq", recipe, train.x, test.x)):
+        estimate, std = model.effect_and_std(unseen)
+        kept = metrics.keep_certain(std, defer_rate, model.effect_std(seen))
+        live[name] = {
+            "√PEHE": metrics.root_pehe(estimate, test.effect),
+            "deferred": 1 - kept.mean(),
+            "after deferring": metrics.root_pehe(estimate[kept], test.effect[kept]) if kept.any() else np.nan,
+            "90% coverage": metrics.interval_coverage(estimate, std, test.effect),
+        }
+pd.DataFrame(live).T.rename(causal.NAMES).round(2) if live else None
+
+# %% [markdown]
+# The estimator is not the paper's model. It gives each column a learned scale and a monotone warp, lets the two arms
+# mix two Gaussian processes {cite:p}`alaa`, and keeps residual blocks only if validation rows ask for them. On a table
+# of this size they seldom do, and it is then a sparse Gaussian process.
+#
+# ## Table 2
+#
+# The protocol and most baselines are those of {cite:t}`jesson`. IHDP defers 10% of cases. *IHDP Cov.* trains only on
+# children of married mothers, hides that column, and defers 50%. *CEMNIST* has digits for patients, and defers 50%.
+# Each pair of columns gives the √PEHE of the cases that remain, when they are deferred at random and by uncertainty.
+#
+# The stored `book` scale is smaller than the published 1,000 replications and 20 trials. On IHDP the networks train as
+# the protocol says. On CEMNIST they get six epochs, where it allows hundreds, and BART keeps fewer draws throughout.
+# Values are the mean ± standard error over the replications that all methods share. The last three rows of the IHDP
+# tables are not in the paper.
+
+# %% tags=["hide-input"]
+get_records = experiments.run_study if recompute else experiments.load_records
+records = get_records("causal", scale, results_dir=results_dir)
+print(experiments.provenance(records))
+frame = experiments.to_frame(records)
+counts = frame.groupby(["problem", "method"]).size().groupby("problem").min()
+shared = [each for each in records if each.seed <= counts[each.configuration["problem"]]]
+runs = experiments.to_frame(shared).set_index(["problem", "method", "seed"]).sort_index()
+
+
+def table_2(problem):
+    headings = {"pehe_random": "random", "pehe_uncertainty": "uncertainty"}
+    found = experiments.summarise(shared, headings, spread="sem", digits=2).loc[problem]
+    errors = runs.loc[problem].pehe_uncertainty.unstack(0)
+    excess = errors.sub(errors.vduq, axis=0).drop(columns="vduq")
+    found["median"] = errors.median().round(2)
+    found["less vDUQ's"] = excess.mean().map("{:+.2f}".format) + excess.sem().map(" ± {:.2f}".format)
+    found["deferred"] = runs.loc[problem].deferred.groupby("method").mean().map("{:.0%}".format)
+    found["published"] = pd.Series(
+        {method: "{:.2f}, {:.2f}".format(*pair) for method, pair in causal.PUBLISHED[problem].items()}
+    )
+    return found.fillna("").rename(causal.NAMES).rename_axis(f"{causal.PROBLEM_NAMES[problem]}, {counts[problem]} runs")
+
+
+table_2("ihdp")
+
+# %% tags=["hide-input"]
+table_2("ihdp_cov")
+
+# %% tags=["hide-input"]
+table_2("cemnist")
+
+# %% [markdown]
+# A few replications have huge effects and dominate every mean, so the tables add the median of the uncertainty column,
+# and its paired difference from vDUQ's. The threshold comes from the training rows, so the share that is really
+# deferred can differ from the nominal one. A method that defers more has an easier task, and the exact GPs defer far
+# more. A run that defers every case has no error to report, and is left out of the uncertainty column.
+#
+# At the `book` scale, the tables say three things.
+#
+# - **On IHDP the paper's ranking holds.** After deferring, vDUQ's error is {glue:text}`study_ihdp_vduq:.2f`, the lowest
+#   of the paper's methods; BTARNet's is {glue:text}`study_ihdp_tarnet:.2f`. It also leads on IHDP Cov., though BCFR-MMD
+#   is within noise there. The random column lies above the published one, because these few replications include two
+#   with huge effects.
+# - **A table this small does not need a deep network.** Our estimator reaches {glue:text}`study_ihdp_estimator:.2f`,
+#   and {glue:text}`study_ihdp_cov_estimator:.2f` under the shift, where vDUQ has {glue:text}`study_ihdp_cov_vduq:.2f`.
+# - **On CEMNIST vDUQ is not ahead**, with {glue:text}`study_cemnist_vduq:.2f` against BTARNet's
+#   {glue:text}`study_cemnist_tarnet:.2f`. Three short trials cannot rank the networks, and BCEVAE is plainly
+#   under-trained.
+
+# %% mystnb={"figure": {"caption": "Left and middle: the error that remains as the least certain test cases are deferred, as a mean over replications. Right: the share of each CEMNIST digit that is deferred.", "name": "causal-curves"}, "image": {"alt": "Falling deferral curves for five methods on IHDP and IHDP Cov., and bars of the deferred share of each digit for vDUQ and BTARNet."}} tags=["hide-input"]
+curves, axes = plots.panels(3, height=3.6)
+for panel, problem in zip(axes, ("ihdp", "ihdp_cov"), strict=False):
+    for method in ("vduq", "tarnet", "estimator", "bart", "exact_gps"):
+        errors = experiments.stacked(shared, "pehe_curve", problem, method).mean(0, keepdims=True)
+        plots.over_seeds(panel, causal.CURVE_RATES, errors, causal.NAMES[method])
+    panel.set(xlabel="share deferred", ylabel="√PEHE", title=causal.PROBLEM_NAMES[problem], ylim=(0, None))
+by_digit = {
+    method: experiments.stacked(shared, "deferred_by_group", "cemnist", method).mean(0) for method in ("vduq", "tarnet")
+}
+for shift, shares in zip((-0.2, 0.2), by_digit.values(), strict=True):
+    axes[2].bar(np.arange(10) + shift, shares, 0.4)
+axes[2].set(xlabel="digit", ylabel="share deferred", title="CEMNIST", xticks=range(10))
+legend = curves.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+
+# %% [markdown]
+# In CEMNIST, every 2 is treated, so the 2s lack overlap. vDUQ defers {glue:text}`study_twos_vduq:.0%` of them, and
+# BTARNet {glue:text}`study_twos_tarnet:.0%`. That is less of a feat than it sounds. Half of all cases are 9s, which are
+# easy, so deferring half of the cases takes in most other digits too: vDUQ also defers
+# {glue:text}`study_other_evens:.0%` of the remaining even digits, which do have overlap.
+#
+# ## Are the intervals honest, and is this special to IHDP?
+#
+# The next table has every stored run on IHDP, with no deferral unless it says so. It also has two simulated studies of
+# 5,000 rows and 60 mostly irrelevant columns, one with a smooth effect and one with steps. Settings were tuned on other
+# replications and draws. The smooth study is not a wholly fresh test, though: its runs exposed that the estimator can
+# drop a column that changes only the effect, which it now guards against.
+
+# %% tags=["hide-input"]
+chosen = [each for each in records if each.configuration["problem"] in ("ihdp", *causal.SIMULATED)]
+headings = {
+    "pehe_all": "√PEHE",
+    "pehe_uncertainty": "after deferring 10%",
+    "coverage": "90% coverage",
+    "wrong_all": "wrong advice",
+}
+overall = experiments.summarise(chosen, headings, spread="sem", digits=2)
+groups = frame.groupby(["problem", "method"])
+overall["CPU s"], overall["runs"] = groups.fit_seconds.mean().round(0).astype(int), groups.size()
+overall.rename(causal.NAMES, level="method").rename(causal.PROBLEM_NAMES, level="problem")
+
+# %% [markdown]
+# With nothing deferred, the estimator's error on IHDP is {glue:text}`study_all_ihdp_estimator_pehe_all:.2f`, and that
+# of the paper's recipe {glue:text}`study_all_ihdp_vduq_pehe_all:.2f`. CausalPFN's published figure for 100 replications
+# is 0.58 {cite:p}`causalpfn`. The estimator's 90% intervals hold {glue:text}`study_all_ihdp_estimator_coverage:.0%` of
+# the true effects. The recipe's are cautious, at {glue:text}`study_all_ihdp_vduq_coverage:.0%`, and those of the trees
+# are much too narrow.
+#
+# IHDP's outcomes are smooth, which suits a Gaussian process, and steps should suit trees. Yet on the steps the
+# estimator's error is {glue:text}`study_all_step_estimator_pehe_all:.2f` against BART's
+# {glue:text}`study_all_step_bart_pehe_all:.2f`. On the smooth study it is
+# {glue:text}`study_all_smooth_estimator_pehe_all:.2f` against {glue:text}`study_all_smooth_bart_pehe_all:.2f`. Do not
+# count on the intervals under a shift, though: on IHDP Cov. they hold only {glue:text}`study_shifted_coverage:.0%` of
+# the effects.
+#
+# ## A failure: hidden confounding
+#
+# Everything above assumes that the table holds every common cause of treatment and outcome. Suppose instead that
+# doctors treat the frail, and frailty was never written down. Below, the treatment does nothing at all.
+
+# %%
+age, frailty = generator.standard_normal((2, 500))
+treated = frailty + generator.standard_normal(500) > 0
+health = -age - 2 * frailty + 0.5 * generator.standard_normal(500)
+fooled = vduq.TreatmentEffectEstimator(depth=0, device=device, random_state=seed).fit(health, treated, X=age[:, None])
+confounded = fooled.ate_interval(age[:, None])
+print("The true effect is 0. The 90% interval is {:.1f} to {:.1f}.".format(*confounded))
+
+# %% [markdown]
+# The estimator is sure that the treatment harms. The arms overlap perfectly in what was recorded, so nothing looks
+# unfamiliar. **No uncertainty in this book protects against hidden confounding.** Only the design of the study can.
+#
+# ## Things to try
+#
+# - `-p replication 9` has much larger effects, and so, by comparison, almost no noise. The model is then much surer of
+#   its training rows than of new ones. How many children get deferred?
+# - `-p defer_rate 0.5`: does the remaining error keep falling?
+# - `-p ignore x5` hides a covariate from the estimator. Does its coverage survive?
+
+# %% tags=["remove-cell"]
+means, whole = runs.groupby(["problem", "method"]).mean(), groups.mean()
+width = upper - lower
+record(
+    width={"overlap": width[line < 0.5].mean(), "beyond": width[line > 2].mean()},
+    confounded_upper=confounded[1],
+    cases=len(report),
+    error={name: found["√PEHE"] for name, found in live.items()},
+    study={
+        f"{problem}_{method}": error
+        for (problem, method), error in means.pehe_uncertainty.items()
+        if method in ("vduq", "estimator", "tarnet", "bart", "exact_gps")
+    },
+    study_all={
+        f"{problem}_{method}_{metric}": whole.loc[(problem, method), metric]
+        for problem, method in [
+            ("ihdp", "vduq"),
+            ("ihdp", "estimator"),
+            *((each, name) for each in causal.SIMULATED for name in ("bart", "estimator")),
+        ]
+        for metric in ("pehe_all", "pehe_uncertainty", "coverage")
+    },
+    study_twos={method: shares[2] for method, shares in by_digit.items()},
+    study_other_evens=by_digit["vduq"][[0, 4, 6, 8]].mean(),
+    study_shifted_coverage=means.coverage["ihdp_cov", "estimator"],
+)
+record_figures(overlap=overlap, effects=effects, curves=curves)
+
+# %% [markdown]
+# ## Take it away
+#
+# Effects, intervals and advice from a data frame with named arms.
+
+# %% tags=["take-away"]
+import numpy as np
+import pandas as pd
+
+import vduq
+
+generator = np.random.default_rng(0)
+X = pd.DataFrame({"age": generator.uniform(20, 70, 200), "site": generator.choice(["north", "south"], 200)})
+arm = generator.choice(["drug", "placebo"], 200)
+score = (arm == "drug") * (45 - X.age) / 10 + generator.standard_normal(200)
+
+estimator = vduq.TreatmentEffectEstimator(control="placebo", random_state=0).fit(score, arm, X=X)
+patients = pd.DataFrame({"age": [30, 60, 110], "site": "north"})
+print(patients.assign(effect=estimator.effect(patients).round(1), advice=estimator.recommend(patients)))
