@@ -284,9 +284,9 @@ legend = curves.legend(*axes[0].get_legend_handles_labels(), loc="outside lower 
 
 # %% [markdown]
 # In CEMNIST, every 2 is treated, so the 2s lack overlap. vDUQ defers {glue:text}`study_twos_vduq:.0%` of them, and
-# BTARNet {glue:text}`study_twos_tarnet:.0%`. That is less of a feat than it sounds. Half of all cases are 9s, which are
-# easy, so deferring half of the cases takes in most other digits too: vDUQ also defers
-# {glue:text}`study_other_evens:.0%` of the remaining even digits, which do have overlap.
+# BTARNet {glue:text}`study_twos_tarnet:.0%`. That is less of a feat than it sounds, for vDUQ also defers
+# {glue:text}`study_other_evens:.0%` of the other even digits, which do have overlap. Half of all cases are 9s, and it
+# is surest of the digits that respond as the 9s do.
 #
 # ## Are the intervals honest, and is this special to IHDP?
 #
