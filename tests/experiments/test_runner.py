@@ -1,3 +1,4 @@
+import importlib
 import json
 import re
 import sys
@@ -95,6 +96,20 @@ def test_a_version_1_record_opens_whole_and_others_are_refused(tmp_path):
         (tmp_path / "record").write_text(content)
         with pytest.raises(ValueError, match=message):
             experiments.read_record(tmp_path / "record")
+
+
+@pytest.mark.parametrize("name", experiments.STUDIES)
+def test_editing_a_configuration_changes_no_other(name):
+    def containers(value):
+        if isinstance(value, dict | list):
+            yield id(value)
+            for each in value.values() if isinstance(value, dict) else value:
+                yield from containers(each)
+
+    module = importlib.import_module(f"vduq.experiments.{name}")
+    planned = [module.configurations(scale) for scale in module.SCALES * 2]
+    found = list(containers(planned))
+    assert len(set(found)) == len(found)
 
 
 @pytest.mark.parametrize("name", experiments.STUDIES)

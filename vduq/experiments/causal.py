@@ -11,7 +11,7 @@ import numpy as np
 
 from vduq import datasets
 from vduq.causal import TreatmentEffectEstimator, VDUQEffects, baselines, metrics
-from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
 
 VERSION = 1
@@ -78,7 +78,7 @@ def configurations(scale: str) -> list[Configuration]:
             if problem == "cemnist" and scale == "book":
                 run["threshold_rows"] = 500
             least = _LEAST_RUNS_ON_IHDP.get(method, 0) if problem == "ihdp" else 0
-            runs += [run | {"seed": seed} for seed in range(1, max(count, least) + 1)]
+            runs += with_seeds([run], range(1, max(count, least) + 1))
     return sorted(runs, key=lambda run: run["seed"])
 
 

@@ -4,6 +4,7 @@ Trained weights stay in ``networks`` beside the records, where git ignores them.
 softmax networks with the next five seeds, and are trained only if they are not there.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -139,4 +140,4 @@ def run(configuration: Configuration, context: Context) -> Outcome:
 
 
 def _merged(configuration: Configuration, changes: dict[str, dict[str, Any]]) -> Configuration:
-    return configuration | {section: configuration[section] | values for section, values in changes.items()}
+    return deepcopy(configuration) | {section: configuration[section] | values for section, values in changes.items()}

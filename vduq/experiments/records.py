@@ -6,7 +6,9 @@ import os
 import platform
 import re
 import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -69,6 +71,11 @@ def read_record(path: PathLike) -> Record:
     if (version := content.pop("version")) > VERSION:
         raise ValueError(f"{path} has format version {version}; upgrade vduq to read it")
     return Record(**content)
+
+
+def with_seeds(runs: list[Configuration], seeds: Iterable[int]) -> list[Configuration]:
+    """Return each run with each seed. They share nothing, so editing one changes neither another nor the study."""
+    return [deepcopy(run) | {"seed": seed} for seed in seeds for run in runs]
 
 
 def record_path(results_dir: Path, study: str, study_version: int, configuration: Configuration) -> Path:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import vduq
 from vduq import baselines, datasets, metrics, state
-from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
 from vduq.gp import InducingPointGP, conjugate, initial_inducing_points
 from vduq.networks import MLP, ResidualMLP
@@ -47,7 +47,7 @@ def configurations(scale: str) -> list[Configuration]:
         {"problem": "moons", "method": "vduq_constant_rate", "training": as_published},
         {"problem": "growing_data", "method": "closed_forms"},
     ]
-    return [run | {"seed": seed} for seed in range(SEEDS) for run in runs]
+    return with_seeds(runs, range(SEEDS))
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:

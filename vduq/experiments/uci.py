@@ -16,7 +16,7 @@ from vduq.datasets import UCI_SETS
 from vduq.estimators import VDUQClassifier, VDUQRegressor
 from vduq.estimators.preprocessing import centre_and_scale
 from vduq.experiments import uci_baselines
-from vduq.experiments.records import Configuration, Outcome, Record
+from vduq.experiments.records import Configuration, Outcome, Record, with_seeds
 from vduq.experiments.runner import Context
 from vduq.experiments.summary import summarise, to_frame
 from vduq.predictions import ClassificationPrediction, RegressionPrediction
@@ -51,7 +51,7 @@ def configurations(scale: str) -> list[Configuration]:
         if method != "exact_gp" or name in _SMALL_SETS
     ]
     runs += [{"problem": name, "method": method} for name in CLASSIFICATION_SETS for method in ("vduq", "boosting")]
-    return [run | {"seed": seed} for seed in range(5 if scale == "book" else 20) for run in runs]
+    return with_seeds(runs, range(5 if scale == "book" else 20))
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:

@@ -12,7 +12,7 @@ import torch
 
 from vduq import datasets, metrics
 from vduq.experiments import weight_space_uci
-from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
 from vduq.experiments.weight_space import Learner, log_losses
 
@@ -48,8 +48,7 @@ def configurations(scale: str) -> list[Configuration]:
     for size in ADULT_SIZES:
         for method in ("adam", "adam_stopped", "vadam"):
             add(f"adult_{size}", method, batch_size=32, lr=3e-3, steps=3000 if book else 50_000, rows=size)
-    seeded = [run | {"seed": seed} for seed in range(3 if book else 20) for run in runs]
-    return seeded + weight_space_uci.configurations(scale)
+    return with_seeds(runs, range(3 if book else 20)) + weight_space_uci.configurations(scale)
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
 from vduq.files import atomic_path
 from vduq.reinforcement import DDPG, OPTIMIZERS
@@ -21,9 +21,7 @@ _SCHEDULES = {
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study at this scale."""
     shared = {"problem": "half_cheetah", "environment": "HalfCheetah-v5", "training": _SCHEDULES[scale]}
-    return [
-        shared | {"method": name, "seed": seed} for seed in range(3 if scale == "book" else 5) for name in OPTIMIZERS
-    ]
+    return with_seeds([shared | {"method": name} for name in OPTIMIZERS], range(3 if scale == "book" else 5))
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:

@@ -12,7 +12,7 @@ from torch import Tensor
 from vduq import datasets, metrics
 from vduq.baselines import ExactGP
 from vduq.estimators.preprocessing import centre_and_scale
-from vduq.experiments.records import Configuration, Outcome
+from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
 from vduq.experiments.weight_space import Learner, log_losses
 
@@ -32,7 +32,7 @@ def configurations(scale: str) -> list[Configuration]:
             search: dict[str, Any] = {"evaluations": 5 if book else 30, "folds": 1 if book else _FOLDS}
             search["log_precisions"] = [[-3, 1], [4, 5]] if name in ("naval", "power") else [[-4, 0], [4, 5]]
             runs.append({"problem": name, "method": method, "settings": settings, "search": search})
-    return [run | {"seed": seed} for seed in range(3 if book else 20) for run in runs]
+    return with_seeds(runs, range(3 if book else 20))
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:
