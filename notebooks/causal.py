@@ -257,10 +257,10 @@ table_2("cemnist")
 #
 # At the `book` scale, the tables say three things.
 #
-# - **On IHDP the paper's ranking holds.** After deferring, vDUQ's error is {glue:text}`study_ihdp_vduq:.2f`, the lowest
-#   of the paper's methods; BTARNet's is {glue:text}`study_ihdp_tarnet:.2f`. It also leads on IHDP Cov., though BCFR-MMD
-#   is within noise there. The random column lies above the published one, because these few replications include two
-#   with huge effects.
+# - **On IHDP vDUQ leads the paper's methods, on average.** After deferring, its error is
+#   {glue:text}`study_ihdp_vduq:.2f`, and BTARNet's {glue:text}`study_ihdp_tarnet:.2f`. It does not win every
+#   replication, and on IHDP Cov. BCFR-MMD is within noise of it. The random column lies above the published one for
+#   most methods: replications 9 and 28 each have a test child whose effect is beyond any in training.
 # - **A table this small does not need a deep network.** Our estimator reaches {glue:text}`study_ihdp_estimator:.2f`,
 #   and {glue:text}`study_ihdp_cov_estimator:.2f` under the shift, where vDUQ has {glue:text}`study_ihdp_cov_vduq:.2f`.
 # - **On CEMNIST vDUQ is not ahead**, with {glue:text}`study_cemnist_vduq:.2f` against BTARNet's
@@ -309,11 +309,12 @@ overall["CPU s"], overall["runs"] = groups.fit_seconds.mean().round(0).astype(in
 overall.rename(causal.NAMES, level="method").rename(causal.PROBLEM_NAMES, level="problem")
 
 # %% [markdown]
-# With nothing deferred, the estimator's error on IHDP is {glue:text}`study_all_ihdp_estimator_pehe_all:.2f`, and that
-# of the paper's recipe {glue:text}`study_all_ihdp_vduq_pehe_all:.2f`. CausalPFN's published figure for 100 replications
-# is 0.58 {cite:p}`causalpfn`. The estimator's 90% intervals hold {glue:text}`study_all_ihdp_estimator_coverage:.0%` of
-# the true effects. The recipe's are cautious, at {glue:text}`study_all_ihdp_vduq_coverage:.0%`, and those of the trees
-# are much too narrow.
+# On IHDP the paper's recipe has an error of {glue:text}`study_all_ihdp_vduq_pehe_all:.2f` with nothing deferred, and
+# {glue:text}`study_all_ihdp_vduq_pehe_uncertainty:.2f` after deferring; the published figures are 0.90 and 0.53. With
+# nothing deferred, the estimator has {glue:text}`study_all_ihdp_estimator_pehe_all:.2f`, where CausalPFN's published
+# figure for 100 replications is 0.58 {cite:p}`causalpfn`. Its 90% intervals hold
+# {glue:text}`study_all_ihdp_estimator_coverage:.0%` of the true effects. The recipe's are cautious, at
+# {glue:text}`study_all_ihdp_vduq_coverage:.0%`, and those of the trees are much too narrow.
 #
 # IHDP's outcomes are smooth, which suits a Gaussian process, and steps should suit trees. Yet on the steps the
 # estimator's error is {glue:text}`study_all_step_estimator_pehe_all:.2f` against BART's
