@@ -32,7 +32,9 @@ error, as in the paper.
 | inconclusive | It holds in a share between those |
 | not run | The study's records are missing |
 
-A verdict from three seeds or fewer is weak evidence either way.
+A verdict from three seeds or fewer is weak evidence either way. The rules for feature collapse, Proposition 1, logistic
+regression, local minima and segmentation were written with each chapter's own run in view, so they are checked on three
+other seeds. The rule for speed is the benchmark's target.
 """
 
 
