@@ -140,4 +140,4 @@ def run(configuration: Configuration, context: Context) -> Outcome:
 
 
 def _merged(configuration: Configuration, changes: dict[str, dict[str, Any]]) -> Configuration:
-    return deepcopy(configuration) | {section: configuration[section] | values for section, values in changes.items()}
+    return deepcopy(configuration | {section: configuration[section] | values for section, values in changes.items()})
