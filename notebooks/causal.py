@@ -82,8 +82,6 @@ check_parameters(
 # arm only.
 
 # %% mystnb={"figure": {"caption": "The data of both arms (left), and the estimated effect with its 90% interval (right). The strip below gives the recommendation.", "name": "causal-overlap"}, "image": {"alt": "Left, treated points stop at x equal to 1 while controls continue. Right, the interval of the effect is narrow where both arms have data, and widens beyond, where the recommendation is to defer."}}
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
@@ -92,7 +90,7 @@ from vduq import datasets, experiments, files, plots
 from vduq.causal import VDUQEffects, metrics
 from vduq.datasets.tables import require_columns
 from vduq.experiments import causal
-from vduq.notebook import listed, table_options
+from vduq.notebook import listed, output_path, table_options
 
 plots.use_style()
 generator = np.random.default_rng(seed)
@@ -181,12 +179,10 @@ legend = panel.legend()
 # %%
 live = {}
 if path:
-    folder = Path(output_dir).expanduser()
-    if (folder / "recommendations.csv").resolve() == Path(path).expanduser().resolve():
-        raise ValueError("output_dir holds the input file, recommendations.csv; choose another folder")
+    table_file = output_path(output_dir, "recommendations.csv", path)
     written = cases.join(report, rsuffix=" (vduq)")
-    files.write_text(folder / "recommendations.csv", written.to_csv(index=False, lineterminator="\n"))
-    vduq.save(estimator, folder / "effects.vduq")
+    files.write_text(table_file, written.to_csv(index=False, lineterminator="\n"))
+    vduq.save(estimator, table_file.parent / "effects.vduq")
     print(f"Wrote {len(written)} recommendations and the model to {output_dir}.")
 else:
     recipe = VDUQEffects(epochs=150, seed=seed, device=device).fit(train.y, train.t, X=train.x)
@@ -259,7 +255,7 @@ table_2("cemnist")
 #
 # - **On IHDP vDUQ leads the paper's methods, on average.** After deferring, its error is
 #   {glue:text}`study_ihdp_vduq:.2f`, and BTARNet's {glue:text}`study_ihdp_tarnet:.2f`. It does not win every
-#   replication, and on IHDP Cov. BCFR-MMD is within noise of it. The random column lies above the published one for
+#   replication, and on IHDP Cov. BCFR-MMD is within noise of it. IHDP's random column lies above the published one for
 #   most methods: replications 9 and 28 each have a test child whose effect is beyond any in training.
 # - **A table this small does not need a deep network.** Our estimator reaches {glue:text}`study_ihdp_estimator:.2f`,
 #   and {glue:text}`study_ihdp_cov_estimator:.2f` under the shift, where vDUQ has {glue:text}`study_ihdp_cov_vduq:.2f`.

@@ -68,8 +68,6 @@ check_parameters(
 # that settles it. Rows without a target are left out of training, and predicted with the rest.
 
 # %% tags=["hide-input"]
-from pathlib import Path
-
 import pandas as pd
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
@@ -78,7 +76,7 @@ import vduq
 from vduq import datasets, files, plots
 from vduq.datasets.tables import require_columns
 from vduq.estimators import report
-from vduq.notebook import listed, table_options
+from vduq.notebook import listed, output_path, table_options
 
 plots.use_style()
 pd.set_option("display.html.use_mathjax", False)  # A $ in a name is not mathematics.
@@ -167,13 +165,12 @@ least_sure.set_axis(table.index.get_indexer(least_sure.index) + 1).round(3)
 # they are for your own table, most of which the model has then seen. A rerun replaces both files.
 
 # %%
-folder = Path(output_dir).expanduser()
-if (folder / "predictions.csv").resolve() in {Path(each).expanduser().resolve() for each in (path, predict_path)}:
-    raise ValueError("output_dir holds an input file named predictions.csv; choose another folder")
+table_file = output_path(output_dir, "predictions.csv", path, predict_path)
+folder = table_file.parent
 
 final = clone(estimator).fit(X, y)
 predictions = new_rows.join(report.prediction_table(final, new_rows[X.columns]), rsuffix=" (vduq)")
-files.write_text(folder / "predictions.csv", predictions.to_csv(index=False, lineterminator="\n"))
+files.write_text(table_file, predictions.to_csv(index=False, lineterminator="\n"))
 vduq.save(final, folder / "model.vduq")
 
 reloaded = vduq.load(folder / "model.vduq", device=device)

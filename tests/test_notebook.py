@@ -1,6 +1,6 @@
 import pytest
 
-from vduq.notebook import check_parameters, rules
+from vduq.notebook import check_parameters, output_path, rules
 
 
 @pytest.mark.parametrize(
@@ -28,3 +28,10 @@ def test_only_the_latest_injected_cell_counts():
     check_parameters({"In": history, "seed": 1}, seed=rules.seed)
     with pytest.raises(ValueError, match="unknown parameter 'sede'"):
         check_parameters({"In": history[:2], "seed": 1}, seed=rules.seed)
+
+
+def test_a_report_never_replaces_an_input_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert output_path("report", "out.csv", "out.csv", "").resolve() == tmp_path / "report" / "out.csv"
+    with pytest.raises(ValueError, match="output_dir holds an input file named out.csv"):
+        output_path("report/..", "out.csv", "other.csv", str(tmp_path / "out.csv"))

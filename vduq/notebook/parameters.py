@@ -8,6 +8,7 @@ import ast
 import csv
 import difflib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from vduq.notebook.rules import Rule, table
@@ -41,6 +42,14 @@ def table_options(namespace: Mapping[str, Any]) -> dict[str, Any]:
     # An ignored column is read as text, so that nothing in it can be ambiguous.
     text_columns = [*listed(namespace["text_columns"]), *listed(namespace["ignore"])]
     return options | {"na_values": listed(namespace["na_values"]), "text_columns": text_columns}
+
+
+def output_path(output_dir: str, name: str, *inputs: str) -> Path:
+    """Return where a report's file goes, unless writing it would replace one of the input files."""
+    path = Path(output_dir).expanduser() / name
+    if path.resolve() in {Path(each).expanduser().resolve() for each in inputs}:
+        raise ValueError(f"output_dir holds an input file named {name}; choose another folder")
+    return path
 
 
 def _injected_names(namespace: Mapping[str, Any]) -> list[str]:
