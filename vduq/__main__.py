@@ -29,7 +29,7 @@ def _errors_as_messages() -> Iterator[None]:
 @app.command()
 def run(
     study: Annotated[str, Argument(help=f"One of: {', '.join(experiments.STUDIES)}.")],
-    scale: Annotated[str, Option(help="book, gpu or paper.")] = "book",
+    scale: Annotated[str, Option(help="book, medium, gpu or paper.")] = "book",
     results_dir: ResultsDir = None,
     only: Annotated[list[str] | None, Option(help="A problem or method to keep; may be repeated.")] = None,
     jobs: Annotated[int, Option(help="Runs at a time.")] = 1,

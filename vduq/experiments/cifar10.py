@@ -14,7 +14,7 @@ from vduq.experiments.records import Configuration, Outcome
 from vduq.experiments.runner import Context
 
 VERSION = 1
-SCALES = ("book", "gpu", "paper")
+SCALES = ("book", "medium", "gpu", "paper")
 MEMBERS = 5
 INDUCING_COUNTS = (10, 20, 50, 100)
 NAMES = {
@@ -44,9 +44,16 @@ _WRN_28_10 = {"depth": 28, "width": 10, "patch": 1, "dropout": 0.3}
 _SGD = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4}
 _MUON = {"optimizer": "muon", "lr": 0.02, "convolution_lr": 0.08, "head_lr": 0.02, "weight_decay": 0.02}
 _SHARED = {"batch_size": 128, "padding": 4, "schedule": "triangle", "autocast": False}
-_NETWORK = {"book": {"depth": 10, "width": 2, "patch": 2, "dropout": 0.0}, "gpu": _WRN_28_10, "paper": _WRN_28_10}
+_NETWORK = {
+    "book": {"depth": 10, "width": 2, "patch": 2, "dropout": 0.0},
+    # An epoch takes four to five minutes on one core. So narrow a network, trained so briefly, needs no dropout.
+    "medium": {"depth": 16, "width": 2, "patch": 1, "dropout": 0.0},
+    "gpu": _WRN_28_10,
+    "paper": _WRN_28_10,
+}
 _TRAINING: dict[str, dict[str, Any]] = {
     "book": _SHARED | _MUON | {"epochs": 8, "padding": 2, "autocast": True},
+    "medium": _SHARED | _SGD | {"epochs": 15, "schedule": "steps", "autocast": True},
     "gpu": _SHARED | _SGD | {"epochs": 25, "autocast": True},
     "paper": _SHARED | _SGD | {"epochs": 200, "schedule": "steps"},
 }
@@ -82,10 +89,13 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 }
 _BOOK_SEEDS = {"softmax": 5, "vduq": 3, "vduq_free": 3, "vduq_convolutions": 3, "inducing": 2}
 _BOOK_SIDE_EPOCHS = 2
+_MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 
 
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study at this scale: Table 1's, the two other GPs', then Table 3's."""
+    if scale == "medium":
+        return [configure(scale, method, seed) for seed in _MEDIUM_SEEDS for method in _MEDIUM_METHODS]
 
     def seeds(name: str) -> range:
         return range({"book": _BOOK_SEEDS.get(name, 1), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
@@ -112,7 +122,7 @@ def configure(scale: str, method: str, seed: int) -> Configuration:
     """Return the settings of one method of Table 1."""
     base = {"problem": "table1", "method": method, "seed": seed}
     base |= {"network": _NETWORK[scale], "head": {}, "training": _TRAINING[scale]}
-    adjusted = {"book": _BOOK_SETTINGS, "gpu": _GPU_SETTINGS, "paper": _PUBLISHED_SETTINGS}[scale].get(method, {})
+    adjusted = {"book": _BOOK_SETTINGS, "gpu": _GPU_SETTINGS}.get(scale, _PUBLISHED_SETTINGS).get(method, {})
     return _merged(_merged(base, _METHODS[method]), adjusted)
 
 

@@ -35,7 +35,7 @@ STUDIES = (
     "comparison",
     "demonstrations",
 )
-SCALES = ("book", "gpu", "paper")
+SCALES = ("book", "medium", "gpu", "paper")
 
 
 class MissingRecordsError(FileNotFoundError):
@@ -66,7 +66,7 @@ def run_study(
 
     Args:
         study: One of ``STUDIES``.
-        scale: ``"book"``, ``"gpu"`` or ``"paper"``, where the study has it.
+        scale: ``"book"``, ``"medium"``, ``"gpu"`` or ``"paper"``, where the study has it.
         results_dir: Where records go. By default, the checkout's ``results``.
         only: Problems or methods to keep. Naming some of each keeps their combinations.
         jobs: Runs at a time.
