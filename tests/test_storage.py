@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -13,7 +14,9 @@ from gpytorch import likelihoods, priors
 from torch import nn
 
 import vduq
+from tests import released
 from tests.estimators.test_preprocessing import messy
+from tests.released import answers
 from tests.support import FIXTURES, ROOT, assert_same_prediction, make_data, make_model, scramble
 from vduq.networks import NoiseNetwork, ResidualMLP
 from vduq.spectral import constrain
@@ -41,20 +44,6 @@ def fitted_estimators():
     }
 
 
-def answers(loaded):
-    """Everything that a user reads from a model or an estimator, as plain values."""
-    new = messy(3, seed=2)[0]
-    if isinstance(loaded, vduq.VDUQ):
-        values = vars(loaded.predict(torch.linspace(-1, 1, 9).view(3, 3))).values()
-    elif isinstance(loaded, vduq.VDUQRegressor):
-        values = (*loaded.predict(new, return_std=True), *loaded.predict_interval(new))
-    elif isinstance(loaded, vduq.VDUQClassifier):
-        values = loaded.predict_proba(new), loaded.predict(new) == "dear", loaded.predict_set(new)
-    else:
-        values = loaded.effect(new), loaded.effect_std(new), loaded.recommend(new, 0.5) == "defer"
-    return [float(number) for value in values for number in np.ravel(value)]
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_model_comes_back_whole(tmp_path, variant):
     model, x, y = VARIANTS[variant]()
@@ -74,7 +63,7 @@ def test_identical_predictions_in_a_fresh_process(tmp_path):
     for name, each in everything.items():
         vduq.save(each, tmp_path / name)
     script = (
-        "import json, pathlib, sys, torch, vduq; from tests.test_storage import answers; torch.set_num_threads(1); "
+        "import json, pathlib, sys, torch, vduq; from tests.released import answers; torch.set_num_threads(1); "
         "print(json.dumps({path.name: answers(vduq.load(path)) for path in pathlib.Path(sys.argv[1]).iterdir()}))"
     )
     output = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, capture_output=True, check=True).stdout
@@ -155,3 +144,19 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
 def test_version_1_files_still_give_their_answers(name):
     expected = json.loads((FIXTURES / "v1-answers.json").read_text())[name]
     assert answers(vduq.load(FIXTURES / f"v1-{name}.vduq")) == pytest.approx(expected, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.vduq")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_every_kind_of_file_that_a_release_wrote_still_gives_its_answers(path, tmp_path):
+    expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    loaded = released.load(path)
+    assert answers(loaded) == pytest.approx(expected, rel=1e-4, abs=1e-6)
+    vduq.save(loaded, tmp_path / path.name)
+    assert answers(released.load(tmp_path / path.name)) == answers(loaded)
+
+
+def test_a_released_checkpoint_of_a_weight_posterior_resumes(tmp_path):
+    path = shutil.copy(FIXTURES / "057fac6" / "vadam.checkpoint", tmp_path)
+    stored = torch.load(path)["history"]["train_loss"]
+    history = released.train_with_vadam(path, epochs=3)
+    assert history.epochs == 3 and history.train_loss[:2] == stored

@@ -1,0 +1,43 @@
+"""Reading the files that releases wrote, in tests/fixtures/<release>/. Their answers were stored beside them."""
+
+import numpy as np
+import torch
+from torch import nn
+
+import vduq
+from tests.estimators.test_preprocessing import messy
+from vduq.spectral import constrain
+
+ROWS, IMAGES = torch.linspace(-1, 1, 9).view(3, 3), torch.linspace(-1, 1, 48).sin().view(3, 1, 4, 4)
+
+
+def own_network():
+    layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 4)
+    return constrain(nn.Sequential(*layers), 0.5, IMAGES)
+
+
+def load(path):
+    return vduq.load(path, features=own_network() if path.stem == "own-network" else None)
+
+
+def answers(loaded):
+    """Everything that a user reads from a model or an estimator, as plain values."""
+    new = messy(3, seed=2)[0]
+    if isinstance(loaded, vduq.VDUQ):
+        values = vars(loaded.predict(ROWS if len(loaded.input_shape) == 1 else IMAGES)).values()
+    elif isinstance(loaded, vduq.VDUQRegressor):
+        values = (*loaded.predict(new, return_std=True), *loaded.predict_interval(new))
+    elif isinstance(loaded, vduq.VDUQClassifier):
+        values = loaded.predict_proba(new), loaded.predict(new) == "dear", loaded.predict_set(new)
+    else:
+        values = loaded.effect(new), loaded.effect_std(new), loaded.recommend(new, 0.5) == "defer"
+    return [float(number) for value in values for number in np.ravel(value)]
+
+
+def train_with_vadam(checkpoint, epochs):
+    torch.manual_seed(0)
+    y = torch.tensor([0, 1, 0])
+    network = vduq.baselines.SoftmaxNetwork.from_data(own_network(), IMAGES, y)
+    optimizer = vduq.optim.Vadam(network.parameters(), 3, initial_precision=100.0)
+    model = vduq.baselines.WeightPosterior(network, optimizer)
+    return vduq.fit(model, IMAGES, y, epochs=epochs, optimizer=optimizer, checkpoint=checkpoint, seed=0, progress=False)
