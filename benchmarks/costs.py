@@ -22,7 +22,7 @@ def study_costs() -> str:
                 rates.setdefault(_kind(record.configuration), []).append(
                     record.cpu_seconds / _work(study, record.configuration)
                 )
-            planned = import_module(f"vduq.experiments.{study}").configurations("paper")
+            planned = import_module(f"vduq.experiments.studies.{study}").configurations("paper")
             hours = sum(fmean(rates[_kind(run)]) * _work(study, run) for run in planned) / 3600
             paper = f"{float(f'{hours:.2g}'):,g}"
         lines.append(f"| `{study}` | {sum(each.cpu_seconds for each in records) / 3600:.1f} | {paper} |")

@@ -68,7 +68,7 @@ import torch
 import vduq
 from vduq import experiments, plots
 from vduq.active import select_batch
-from vduq.experiments import active_learning
+from vduq.experiments.studies import active_learning
 from vduq.networks import ResidualMLP
 
 plots.use_style()
@@ -81,7 +81,7 @@ features = ResidualMLP(64, width=64, depth=1, spectral_bound=3.0).to(device)
 model = vduq.VDUQ.from_data(
     features, *known, task="classification", num_inducing=10, kernel=kernel, num_data=100 * len(known[1])
 )
-vduq.fit(model, *known, epochs=steps, lr=0.1, scheduler="one_cycle", progress=False)
+vduq.fit(model, *known, epochs=steps, lr=0.01, scheduler="one_cycle", progress=False)
 
 prediction = model.predict(x[pool])
 batches = {

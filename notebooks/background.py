@@ -224,7 +224,7 @@ models, rows = {}, {}
 wide = 2 * line
 for panel, (name, network) in zip(axes, networks.items(), strict=True):
     model = vduq.VDUQ.from_data(
-        network.to(**double), step_x, step_y, task="regression", kernel="rbf", num_inducing=num_inducing
+        network.to(**double), step_x, step_y, task="regression", kernel="rbf", num_inducing=num_inducing, init="paper"
     )
     vduq.fit(
         model, step_x, step_y, epochs=2 * steps, batch_size=n_points, lr=0.03, scheduler="one_cycle", progress=False

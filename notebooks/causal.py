@@ -89,7 +89,7 @@ import vduq
 from vduq import datasets, experiments, files, plots
 from vduq.causal import VDUQEffects, metrics
 from vduq.datasets.tables import require_columns
-from vduq.experiments import causal
+from vduq.experiments.studies import causal
 from vduq.notebook import listed, output_path, table_options
 
 plots.use_style()

@@ -64,7 +64,7 @@ import torch
 
 import vduq
 from vduq import baselines, experiments, plots
-from vduq.experiments import comparison
+from vduq.experiments.studies import comparison
 from vduq.networks import ResidualMLP
 
 plots.use_style()
@@ -87,7 +87,7 @@ models = {
 training = {"epochs": max(1, 100 * steps // n_images), "batch_size": 100, "scheduler": "one_cycle", "progress": False}
 live = {}
 for name, model in models.items():
-    vduq.fit(model, x, y, lr=0.03 if name == "vduq" else 0.01, weight_decay=1 / n_images, **training)
+    vduq.fit(model, x, y, lr=0.01, weight_decay=1 / n_images, **training)
     live[name] = comparison.evaluate(model, task)[0]
 
 headings = {

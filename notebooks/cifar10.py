@@ -70,7 +70,7 @@ import torch
 
 import vduq
 from vduq import baselines, datasets, experiments, metrics, plots
-from vduq.experiments import cifar10, image_scores
+from vduq.experiments.studies import cifar10, image_scores
 from vduq.networks import WideResNet
 from vduq.training import CropAndFlip
 
@@ -90,7 +90,7 @@ def network(bound):
 models = {
     "softmax": baselines.SoftmaxNetwork.from_data(network(None), x, y),
     "vduq": vduq.VDUQ.from_data(
-        network(spectral_bound), x, y, task="classification", num_inducing=num_inducing, kernel=kernel
+        network(spectral_bound), x, y, task="classification", num_inducing=num_inducing, kernel=kernel, init="paper"
     ),
 }
 live = {}

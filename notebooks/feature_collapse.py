@@ -86,7 +86,7 @@ x, x_test = (centres[y] + torch.randn(1000, 2).to(device) for _ in range(2))
 
 def train(features, penalty=0.0):
     # Inducing points from k-means on the features, and the length scale from their mean distance.
-    model = vduq.VDUQ.from_data(features.to(device), x, y, task="classification", num_inducing=4)
+    model = vduq.VDUQ.from_data(features.to(device), x, y, task="classification", num_inducing=4, init="paper")
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
     started = time.perf_counter()

@@ -87,7 +87,7 @@ y, y_test = labels[order].split([1400, 397])
 depth, models = 3, {}
 for name, kind, width in (("Reducing", ResidualMLP, num_features), ("Reversible", ReversibleMLP, 64)):
     features = kind(64, width, depth, spectral_bound=spectral_bound).to(x)
-    models[name] = vduq.VDUQ.from_data(features, x, y, task="classification")
+    models[name] = vduq.VDUQ.from_data(features, x, y, task="classification", init="paper")
     vduq.fit(models[name], x, y, epochs=epochs, lr=0.05, scheduler="one_cycle", progress=False)
 
 # %% [markdown]

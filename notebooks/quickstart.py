@@ -151,7 +151,7 @@ alarm.to_frame().T.round().astype(int)
 
 # %%
 from vduq import experiments
-from vduq.experiments import uci
+from vduq.experiments.studies import uci
 
 get_records = experiments.run_study if recompute else experiments.load_records
 records = get_records("uci", scale, results_dir=results_dir)

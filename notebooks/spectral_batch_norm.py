@@ -61,7 +61,7 @@ import torch
 from torch import nn
 
 from vduq import experiments, plots
-from vduq.experiments import cifar10
+from vduq.experiments.studies import cifar10
 from vduq.spectral import constrain, refresh_batch_norm
 
 plots.use_style()

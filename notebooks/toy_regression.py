@@ -63,7 +63,7 @@ import torch
 
 import vduq
 from vduq import baselines, datasets, experiments, plots
-from vduq.experiments import toy
+from vduq.experiments.studies import toy
 from vduq.networks import ResidualMLP
 from vduq.spectral import lipschitz_constants
 
@@ -74,7 +74,9 @@ training = {"batch_size": 64, "weight_decay": 5e-4, "scheduler": "one_cycle", "p
 
 def train_vduq(x, y):
     features = ResidualMLP(1, width=128, depth=4, spectral_bound=spectral_bound)
-    model = vduq.VDUQ.from_data(features, x, y, task="regression", num_inducing=num_inducing, kernel=kernel)
+    model = vduq.VDUQ.from_data(
+        features, x, y, task="regression", num_inducing=num_inducing, kernel=kernel, init="paper"
+    )
     vduq.fit(model.to(device), x, y, epochs=epochs, lr=0.02, **training)
     return model
 

@@ -72,7 +72,7 @@ import torch
 
 import vduq
 from vduq import baselines, datasets, experiments, plots
-from vduq.experiments import toy
+from vduq.experiments.studies import toy
 from vduq.networks import MLP, ResidualMLP
 from vduq.spectral import lipschitz_constants
 
@@ -80,7 +80,7 @@ plots.use_style()
 torch.manual_seed(seed)
 x, y = datasets.two_moons(n_points, noise=0.1, seed=seed)
 
-head = {"task": "classification", "num_inducing": num_inducing, "kernel": kernel}
+head = {"task": "classification", "num_inducing": num_inducing, "kernel": kernel, "init": "paper"}
 capped = ResidualMLP(2, spectral_bound=spectral_bound if spectral else None, power_iterations=5)
 models = {
     "Softmax": baselines.SoftmaxNetwork.from_data(ResidualMLP(2, spectral_bound=None), x, y),

@@ -71,8 +71,8 @@ from torch import nn
 
 import vduq
 from vduq import baselines, datasets, experiments, plots
-from vduq.experiments import vadam_benchmarks
-from vduq.experiments.weight_space import log_losses
+from vduq.experiments.studies import vadam_benchmarks
+from vduq.experiments.studies.weight_space import log_losses
 from vduq.networks import MLP
 from vduq.optim import Vadam
 from vduq.predictions import ClassificationPrediction

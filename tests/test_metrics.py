@@ -66,3 +66,9 @@ def test_auroc_counts_pairs(familiar, unfamiliar):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_logits_are_not_taken_for_probabilities():
+    logits, zeros = torch.tensor([[4.0, -1.0], [-2.0, 3.0]]), torch.zeros(2)
+    with pytest.raises(ValueError, match="not logits"):
+        metrics.nll(ClassificationPrediction(logits, zeros, zeros, zeros), [0, 1])

@@ -21,7 +21,7 @@ TASKS = ["regression", "classification"]
 def test_initial_values_follow_the_paper():
     centres = torch.tensor([[-5.0, 0], [0, 5], [5, 0]])
     x = centres.repeat(40, 1) + 0.01 * torch.randn(120, 2)
-    model = vduq.VDUQ.from_data(nn.Identity(), x, x[:, 0], task="regression", num_inducing=3)
+    model = vduq.VDUQ.from_data(nn.Identity(), x, x[:, 0], task="regression", num_inducing=3, init="paper")
     gp = model.gp
     assert isinstance(gp, gpytorch.models.ApproximateGP) and gp.covar_module.base_kernel.nu == 0.5
     assert torch.cdist(centres, gp.inducing_points).min(1).values.max() < 0.02
@@ -168,7 +168,7 @@ def test_joint_samples_have_the_posterior_covariance(outputs):
 
 
 def test_class_probabilities_are_close_to_the_exact_average():
-    model, x, _ = make_model("classification")
+    model, x, _ = make_model("classification", init="paper")
     mean, variance = scramble(model).eval()(x)
     exact = (mean + variance.sqrt() * torch.randn(20_000, *mean.shape)).softmax(2).mean(0)
     torch.testing.assert_close(model.predict(x).probs, exact, atol=0.03, rtol=0)

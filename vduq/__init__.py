@@ -11,8 +11,9 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", message=".*torch.jit.script. is deprecated")
     import gpytorch  # noqa: F401
 
+from vduq import moved
 from vduq.model import VDUQ
-from vduq.predictions import ClassificationPrediction, RegressionPrediction
+from vduq.predictions import ClassificationPrediction, CountPrediction, MultilabelPrediction, RegressionPrediction
 from vduq.training import History, fit
 from vduq.version import __version__
 
@@ -25,7 +26,9 @@ if TYPE_CHECKING:
 __all__ = [
     "VDUQ",
     "ClassificationPrediction",
+    "CountPrediction",
     "History",
+    "MultilabelPrediction",
     "RegressionPrediction",
     "TreatmentEffectEstimator",
     "VDUQClassifier",
@@ -45,7 +48,8 @@ _LAZY_NAMES = {
     "load": "storage",
     "save": "storage",
 }
-_LAZY_MODULES = ("baselines", "datasets", "experiments", "metrics", "networks", "optim", "plots")
+_LAZY_MODULES = ("baselines", "datasets", "experiments", "metrics", "networks", "optim", "plots", "spectral")
+moved.install()
 
 
 def __getattr__(name: str) -> Any:

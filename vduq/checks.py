@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# The label of a position that has none, as in torch and Hugging Face.
+IGNORED = -100
 _ELEMENTS_PER_SCAN = 2**22
 
 
@@ -88,8 +90,8 @@ def same_length(**arrays: Any) -> None:
         raise ValueError(f"{' and '.join(lengths)} must have at least one row")
 
 
-def labels(name: str, values: Tensor, num_classes: int | None = None) -> None:
-    """Require one class index per row, counted from zero."""
+def labels(name: str, values: Tensor, num_classes: int | None = None, *, allow_ignored: bool = False) -> None:
+    """Require one class index per row, counted from zero, or else ``IGNORED`` if that is allowed."""
     if values.numel() != len(values):
         raise ValueError(f"{name} must hold one class index per row; got shape {tuple(values.shape)}")
     finite(name, values)
@@ -98,10 +100,34 @@ def labels(name: str, values: Tensor, num_classes: int | None = None) -> None:
     bad = (indices != flat) | (indices < 0)
     if num_classes is not None:
         bad |= indices >= num_classes
+    if allow_ignored:
+        bad &= indices != IGNORED
     if bad.any():
         row = int(bad.nonzero()[0])
         span = "counted from 0" if num_classes is None else f"from 0 to {num_classes - 1}"
         raise ValueError(f"{name} must hold class indices {span}, but row {row} holds {flat[row].item()}")
+
+
+def probabilities(name: str, values: Tensor) -> None:
+    """Require rows of non-negative numbers that add up to one, within the rounding of half precision."""
+    finite(name, values)
+    every(name, values >= 0, values, "probabilities, not logits")
+    every(name, (values.sum(1) - 1).abs() < 0.02, values.sum(1), "probabilities that add up to 1 in each row")
+
+
+def weights(name: str, values: Any, rows: int) -> Tensor:
+    """Return one finite, non-negative weight per row."""
+    values = target_shape(name, as_rows(name, values).detach(), rows, 1)[:, 0]
+    finite(name, values)
+    every(name, values >= 0, values, "no negative number")
+    return values if values.is_floating_point() else values.float()
+
+
+def every(name: str, good: Tensor, values: Tensor, kind: str) -> None:
+    """Require ``good`` to hold for every entry of ``values``, and otherwise name the first row where it does not."""
+    if not good.all():
+        where = tuple((~good).nonzero()[0].tolist())
+        raise ValueError(f"{name} must hold {kind}, but row {where[0]} has {values[where].item():g}")
 
 
 def target_shape(name: str, values: Tensor, rows: int, num_targets: int) -> Tensor:

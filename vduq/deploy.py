@@ -1,67 +1,89 @@
 """Export for serving without vduq."""
 
+import copy
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 
-from vduq import checks, state
+from vduq import checks, inputs, outputs
 from vduq.files import PathLike, atomic_path
 from vduq.frozen import FrozenVDUQ
+from vduq.inputs import Data, Inputs
 from vduq.model import VDUQ
+from vduq.predictor import Predictor
 
-OUTPUTS = {
-    "regression": ("mean", "epistemic_variance", "noise_variance", "variance", "std"),
-    "classification": ("probs", "entropy", "mutual_information", "latent_variance"),
-}
+OUTPUTS = {task: kind.NAMES for task, kind in outputs.TASKS.items()}
 
 
 class _NamedOutputs(nn.Module):
-    def __init__(self, model: FrozenVDUQ) -> None:
+    def __init__(self, model: Predictor, names: tuple[str, ...]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.names = model, names
 
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
+    def forward(self, x: Inputs) -> dict[str, Tensor]:
         prediction = self.model.predict_batch(x)
-        return {name: getattr(prediction, name).contiguous() for name in OUTPUTS[self.model.task]}
+        return {name: getattr(prediction, name).contiguous() for name in self.names}
 
 
-def export(model: VDUQ | FrozenVDUQ, path: PathLike, example_input: Any) -> None:
+def export(model: VDUQ | FrozenVDUQ, path: PathLike, example_input: Data) -> None:
     """Write the model's prediction as a graph that takes any number of rows, atomically.
 
-    The input is named ``x``, and the outputs as the prediction's fields. The graph checks nothing. A ``.pt2`` file
-    is run with ``torch.export.load(path).module()(x)``, which returns a dictionary.
+    In ONNX a lone input is named ``x``, those of a tuple ``x0``, ``x1`` and so on, and those of a mapping by their
+    keys. The outputs are named as the prediction's fields. The graph checks nothing. A ``.pt2`` file is run with
+    ``torch.export.load(path).module()(x)``, which returns a dictionary.
 
     Args:
         model: A model with a named kernel, or its frozen copy.
         path: A name that ends in ``.onnx`` or ``.pt2``. ONNX needs the ``export`` extra.
-        example_input: A batch of inputs, which fixes every size but the first.
+        example_input: A batch of inputs, or a ``DataLoader``. Sequences may later have any length that the network
+            allows, and so may the sides of images with a prediction for each pixel. Other sizes are fixed.
     """
     if not isinstance(model, VDUQ | FrozenVDUQ):
         raise TypeError(f"model must be a VDUQ model; got {type(model).__name__}. Ship an estimator with vduq.save")
     suffix = Path(path).suffix.lower()
     checks.one_of("the suffix of path", suffix, (".onnx", ".pt2"))
     frozen = model.frozen() if isinstance(model, VDUQ) else model
-    if frozen.gp.kernel is not None or frozen.likelihood.other is not None:
-        raise ValueError("model must have a named kernel, and a Gaussian, softmax or Bernoulli likelihood")
-    example = frozen.check_inputs(example_input, "example_input")
-    checks.same_length(example_input=example)
+    if frozen.gp.kernel is not None or isinstance(frozen.likelihood.settings, nn.Module):
+        raise ValueError("model must have a named kernel, and its task's default likelihood or a Bernoulli one")
+    if suffix == ".onnx" and frozen.placement().dtype == torch.bfloat16:
+        frozen = copy.deepcopy(frozen).float()  # ONNX Runtime has few operations in bfloat16.
+    example = next(frozen.checked_batches(example_input, "example_input"))
+    checks.same_length(example_input=inputs.tensors(example)[0])
     # Tracing a lone row would fix the batch size at one.
-    batch = state.to_inputs(torch.cat([example[:1].detach()] * 3), frozen)
-    graph, rows = _NamedOutputs(frozen).eval(), ({0: torch.export.Dim("rows", min=1)},)
+    batch = frozen.placement()(inputs.join([inputs.each(Tensor.detach, inputs.take(example, slice(1)))] * 3))
+    sizes = (
+        inputs.each(lambda tensor: _free_axes(tensor, isinstance(batch, Tensor), frozen.positions.axes > 0), batch),
+    )
+    graph = _NamedOutputs(frozen, OUTPUTS[frozen.task]).eval()
     with atomic_path(path) as partial, _quiet_exporter():
+        program = torch.export.export(graph, (batch,), dynamic_shapes=sizes)
         if suffix == ".onnx":
-            names: dict[str, Any] = {"input_names": ["x"], "output_names": list(OUTPUTS[frozen.task])}
-            onnx: Any = torch.onnx.export(graph, (batch,), dynamic_shapes=rows, dynamo=True, verbose=False, **names)
+            names: dict[str, Any] = {"input_names": _input_names(batch), "output_names": list(graph.names)}
+            onnx: Any = torch.onnx.export(program, dynamo=True, verbose=False, **names)
             partial.write_bytes(onnx.model_proto.SerializeToString())
         else:
             with partial.open("wb") as file:
-                torch.export.save(torch.export.export(graph, (batch,), dynamic_shapes=rows), file)
+                torch.export.save(program, file)
+
+
+def _free_axes(tensor: Tensor, alone: bool, per_position: bool) -> Any:
+    """Return the axes whose size may vary. torch fixes any of them that the network's own code depends on."""
+    is_table = alone and tensor.ndim == 2 and tensor.is_floating_point()
+    varying = per_position or (tensor.ndim <= 3 and not is_table)
+    return {0: Dim.DYNAMIC} | dict.fromkeys(range(1, tensor.ndim) if varying else (), Dim.AUTO)
+
+
+def _input_names(x: Inputs) -> list[str]:
+    if isinstance(x, Tensor):
+        return ["x"]
+    return list(x) if isinstance(x, Mapping) else [f"x{index}" for index in range(len(x))]
 
 
 @contextmanager

@@ -1,25 +1,42 @@
 """Writing files so that an interruption loses nothing."""
 
+import glob
 import os
+import shutil
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that replaces ``path`` only if the block finishes."""
-    destination = Path(path)
+    """Yield a temporary path that replaces ``path`` only if the block finishes.
+
+    A file that is replaced keeps its permissions, and a link keeps pointing at it. What a killed process left of an
+    earlier attempt is removed.
+    """
+    destination = Path(path).expanduser().resolve()
+    if destination.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file")
     destination.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(destination)
     partial = destination.with_name(f".{destination.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(destination)
+        with partial.open("wb") as held:
+            with suppress(OSError):  # Some file systems have no locks.
+                _lock(held)
+            if destination.exists():
+                shutil.copymode(destination, partial)
+            yield partial
+            os.fsync(held.fileno())
+            if sys.platform == "win32":  # It cannot rename an open file.
+                held.close()
+            partial.replace(destination)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -28,3 +45,20 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def _remove_abandoned(destination: Path) -> None:
+    """A writer holds a lock on its temporary file, which the system releases when the writer dies."""
+    for partial in destination.parent.glob(f".{glob.escape(destination.name)}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError):
+            with partial.open("rb+") as file:
+                _lock(file)
+            partial.unlink()
+
+
+def _lock(file: BinaryIO) -> None:
+    # Windows needs no lock, since it refuses to remove an open file.
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

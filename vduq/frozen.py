@@ -1,31 +1,91 @@
-"""The snapshot that ``VDUQ.frozen()`` returns."""
+"""What the live model and its snapshot share, and the snapshot that ``VDUQ.frozen()`` returns."""
 
 import copy
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from vduq import inputs, state
 from vduq.gp.frozen import FrozenGP
-from vduq.gp.likelihoods import FrozenLikelihood
+from vduq.inputs import Inputs, Placement
 from vduq.networks.folded import for_prediction
+from vduq.outputs import Positions
 from vduq.predictions import Prediction, drop_lone_column
 from vduq.predictor import Predictor
 
 
-class FrozenVDUQ(Predictor):
+class GPNetwork(Predictor):
+    """A network with a Gaussian process on its features."""
+
+    features: nn.Module
+    noise_model: nn.Module | None
+    positions: Positions
+
+    def forward(self, x: Inputs) -> tuple[Tensor, Tensor]:
+        """Return the latent mean and variance: ``(rows,)`` for one output, otherwise ``(rows, outputs)``."""
+        features, shape = self._embed(x)
+        with self._full_precision(features):
+            mean, variance = (
+                self.positions.restore(drop_lone_column(each.T), shape) for each in self._marginals(features)
+            )
+        return mean, variance
+
+    def embed(self, x: Inputs) -> Tensor:
+        """Return the features of a batch, in the precision of the head. Each pixel or token with a target is a row."""
+        return self._embed(x)[0]
+
+    def noise_factor(self, features: Tensor) -> Tensor | None:
+        """Return what multiplies the noise variance at each row, ``(targets, rows)``; ``None`` if it is constant."""
+        return None if self.noise_model is None else self.noise_model(features).T.exp()
+
+    def predict_batch(self, x: Inputs) -> Prediction:
+        """Predict one batch as it is: no checks, no change of mode."""
+        return self.predict_features(*self._embed(x))
+
+    def predict_features(self, features: Tensor, shape: torch.Size) -> Prediction:
+        """Predict from a matrix of features, whose rows and positions had this shape."""
+        with self._full_precision(features):
+            return self.positions.prediction(self._predictive(features), shape)
+
+    def _embed(self, x: Inputs) -> tuple[Tensor, torch.Size]:
+        features, shape = self.positions.features(inputs.features(self.features, x, pooled=not self.positions.axes))
+        return features.to(self._head_dtype()), shape
+
+    def _head_dtype(self) -> torch.dtype:
+        raise NotImplementedError
+
+    def _marginals(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def _predictive(self, features: Tensor) -> Prediction:
+        raise NotImplementedError
+
+    def _full_precision(self, like: Tensor) -> AbstractContextManager[Any]:
+        kind = like.device.type
+        return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+    def _positions_per_row(self, x: Inputs) -> int:
+        """Return an estimate, since only the network knows how many positions it will return."""
+        axes, shape = self.positions.axes, inputs.tensors(x)[0].shape[1:]
+        return 1 if not axes else max(1, (shape[-axes:] if self.positions.feature_axis == 1 else shape[:axes]).numel())
+
+
+class FrozenVDUQ(GPNetwork):
     """A copy of a trained model with the normalised weights and the factorisation folded in.
 
-    It is plain torch, unless the model has a custom kernel or likelihood, and it is always in evaluation mode.
+    It is plain torch, unless the model has a custom kernel or likelihood, and it is always in evaluation mode. Threads
+    that predict with it do not wait for each other.
     """
 
     def __init__(self, model: Any) -> None:
         super().__init__(model.task, model.num_outputs, model.input_shape)
         self.gp = FrozenGP(model.gp)
         self.features = for_prediction(model.features)
-        self.likelihood = FrozenLikelihood(model.likelihood, model.draws)
+        self.likelihood = model.output.frozen(model.draws)
         self.noise_model = copy.deepcopy(model.noise_model)
+        self.positions, self.takes_indices = model.positions, model.placement().indices
         self._elements_per_row = model._working_elements_per_row()
         self.requires_grad_(False).eval()
 
@@ -33,33 +93,23 @@ class FrozenVDUQ(Predictor):
         """Stay in evaluation mode, even inside a module that is being trained."""
         return super().train(False)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the latent mean and variance: ``(rows,)`` for one output, otherwise ``(rows, outputs)``."""
-        features = self.embed(x)
-        with self._full_precision(features):
-            mean, variance = self.gp(features)
-        return drop_lone_column(mean.T), drop_lone_column(variance.T)
+    def placement(self) -> Placement:
+        """Return the device and the number types in which the network takes its inputs."""
+        own = state.first_float(self.features)
+        reference = self.gp.basis if own is None else own
+        return Placement(reference.device, reference.dtype, self.takes_indices)
 
-    def embed(self, x: Tensor) -> Tensor:
-        """Return the features of a batch, in the precision of the head."""
-        return self.features(x).to(self.gp.basis.dtype)
+    def _head_dtype(self) -> torch.dtype:
+        return self.gp.basis.dtype
 
-    def predict_batch(self, x: Tensor) -> Prediction:
-        """Predict one batch without checking it."""
-        features = self.embed(x)
-        with self._full_precision(features):
-            noise_factor = None if self.noise_model is None else self.noise_model(features).T.exp()
-            return self.likelihood(*self.gp(features), noise_factor)
+    def _marginals(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.gp(features)
 
-    def _to_inputs(self, x: Tensor) -> Tensor:
-        return x.to(self.gp.basis) if x.is_floating_point() else super()._to_inputs(x)
+    def _predictive(self, features: Tensor) -> Prediction:
+        return self.likelihood(*self.gp(features), self.noise_factor(features))
 
-    def _evaluating(self) -> Any:
+    def _evaluating(self) -> AbstractContextManager[Any]:
         return nullcontext()
-
-    def _full_precision(self, features: Tensor) -> Any:
-        kind = features.device.type
-        return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
     def _working_elements_per_row(self) -> int:
         return self._elements_per_row

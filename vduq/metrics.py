@@ -1,4 +1,7 @@
-"""Scores for predictions. Arguments may be tensors on any device, or arrays; results are floats."""
+"""Scores for predictions. Arguments may be tensors on any device, or arrays; results are floats.
+
+Pixels and tokens count as rows, and so does each label of a multilabel prediction. Labels of -100 are left out.
+"""
 
 import math
 from typing import Any
@@ -7,7 +10,14 @@ import torch
 from torch import Tensor
 
 from vduq import checks
-from vduq.predictions import ClassificationPrediction, Prediction, RegressionPrediction, gaussian_half_width
+from vduq.predictions import (
+    ClassificationPrediction,
+    CountPrediction,
+    MultilabelPrediction,
+    Prediction,
+    RegressionPrediction,
+    transformed,
+)
 
 
 def accuracy(prediction: ClassificationPrediction, y: Any) -> float:
@@ -18,18 +28,23 @@ def accuracy(prediction: ClassificationPrediction, y: Any) -> float:
 
 def rmse(prediction: RegressionPrediction, y: Any) -> float:
     """Return the root mean squared error of the mean, over observed targets."""
-    return _regression(prediction, y)[0].square().mean().sqrt().item()
+    observed, targets = _regression(prediction, y)
+    return (targets - observed.mean).square().mean().sqrt().item()
 
 
 def nll(prediction: Prediction, y: Any) -> float:
     """Return the mean negative log-likelihood in nats.
 
-    For regression it is that of a Gaussian with the predicted mean and total variance, per observed target.
+    For regression it is that of a Gaussian with the predicted mean and total variance, per observed target. For
+    counts it is the negative binomial's.
     """
     if isinstance(prediction, ClassificationPrediction):
         probs, labels = _classification(prediction, y)
         return -probs.gather(1, labels[:, None]).log().mean().item()
-    errors, variance = _regression(prediction, y)
+    observed, targets = _regression(prediction, y)
+    if isinstance(observed, CountPrediction):
+        return -float(observed.distribution().logpmf(targets.numpy()).mean())
+    errors, variance = targets - observed.mean, observed.variance
     if (variance <= 0).any():
         raise ValueError("prediction has zero variance, so it has no likelihood")
     return 0.5 * (errors.square() / variance + (2 * math.pi * variance).log()).mean().item()
@@ -56,8 +71,9 @@ def reliability(prediction: ClassificationPrediction, y: Any, *, bins: int = 15)
 def coverage(prediction: RegressionPrediction, y: Any, level: float = 0.9) -> float:
     """Return the share of observed targets inside the central interval that should hold ``level`` of them."""
     checks.fraction("level", level)
-    errors, variance = _regression(prediction, y)
-    return (errors.abs() <= gaussian_half_width(level) * variance.sqrt()).double().mean().item()
+    observed, targets = _regression(prediction, y)
+    lower, upper = observed.interval(level)
+    return ((lower <= targets) & (targets <= upper)).double().mean().item()
 
 
 def auroc(in_scores: Any, out_scores: Any) -> float:
@@ -99,20 +115,39 @@ def _classification(prediction: ClassificationPrediction, y: Any) -> tuple[Tenso
         raise TypeError(f"prediction must be a ClassificationPrediction; got {type(prediction).__name__}")
     probs, labels = _on_cpu("prediction", prediction.probs), _on_cpu("y", y)
     checks.same_length(prediction=probs, y=labels)
-    checks.finite("prediction", probs)
-    checks.labels("y", labels, probs.shape[1])
-    return probs, labels.reshape(-1).long()
+    if isinstance(prediction, MultilabelPrediction):
+        labels = _shaped_like(probs, labels).nan_to_num(checks.IGNORED)
+        probs = torch.stack([1 - probs, probs], -1)
+    if probs.ndim > 2:
+        probs, labels = probs.flatten(0, -2), _shaped_like(probs[..., 0], labels).flatten()
+    checks.labels("y", labels, probs.shape[1], allow_ignored=True)
+    kept = labels.reshape(-1) != checks.IGNORED
+    if not kept.any():
+        raise ValueError("y must have a label to score; all are -100")
+    checks.probabilities("prediction", probs[kept])
+    return probs[kept], labels.reshape(-1)[kept].long()
 
 
-def _regression(prediction: RegressionPrediction, y: Any) -> tuple[Tensor, Tensor]:
-    """Return the error and the total variance of every observed target."""
+def _shaped_like(values: Tensor, y: Tensor) -> Tensor:
+    if values.ndim <= 2:
+        return checks.target_shape("y", y, len(values), values[0].numel()).reshape(values.shape)
+    if y.shape != values.shape:
+        raise ValueError(f"y must have shape {tuple(values.shape)}; got {tuple(y.shape)}")
+    return y
+
+
+def _regression(prediction: RegressionPrediction, y: Any) -> tuple[RegressionPrediction, Tensor]:
+    """Return the prediction for every observed target, and those targets, as vectors."""
     if not isinstance(prediction, RegressionPrediction):
         raise TypeError(f"prediction must be a RegressionPrediction; got {type(prediction).__name__}")
     mean, targets = _on_cpu("prediction", prediction.mean), _on_cpu("y", y)
     checks.same_length(prediction=mean, y=targets)
-    checks.finite("prediction", mean)
-    targets = checks.target_shape("y", targets, len(mean), mean[0].numel())
-    checks.finite("y", targets, allow_nan=targets.shape[1] > 1)
-    observed = ~targets.isnan()
-    variance = _on_cpu("prediction", prediction.variance).reshape(targets.shape)
-    return (targets - mean.reshape(targets.shape))[observed], variance[observed]
+    targets = _shaped_like(mean, targets)
+    checks.finite("y", targets, allow_nan=mean[0].numel() > 1)
+    kept = ~targets.isnan() & ~((targets == checks.IGNORED) & isinstance(prediction, CountPrediction))
+    checks.finite("prediction", mean[kept])
+    observed = transformed(
+        lambda values: torch.as_tensor(values).detach().cpu().double().expand_as(mean)[kept], prediction
+    )
+    checks.every("prediction", observed.variance >= 0, observed.variance, "no negative variance")
+    return observed, targets[kept]

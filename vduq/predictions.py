@@ -1,9 +1,9 @@
 """What ``predict`` returns, for every model in the package."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from statistics import NormalDist
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from vduq import checks
 @dataclass(frozen=True)
 class RegressionPrediction:
     """Each field has shape ``(rows,)`` for one target and ``(rows, targets)`` for several.
+
+    With a target at each pixel or token, the positions' axes follow that of the rows, in every kind of prediction.
 
     Attributes:
         mean: The expected target.
@@ -47,6 +49,26 @@ class RegressionPrediction:
 
 
 @dataclass(frozen=True)
+class CountPrediction(RegressionPrediction):
+    """The prediction of a count: the negative binomial distribution with this mean and total variance."""
+
+    def interval(self, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
+        """Return the whole numbers between which, ends included, at least this share of new counts should lie."""
+        checks.fraction("coverage", coverage)
+        ends = (self.distribution().ppf(0.5 + side * coverage / 2) for side in (-1, 1))
+        lower, upper = (torch.from_numpy(end).to(self.mean) for end in ends)
+        return lower, upper
+
+    def distribution(self) -> Any:
+        """Return the distribution as SciPy's, which gives probabilities, quantiles and samples."""
+        from scipy.stats import nbinom
+
+        mean = self.mean.detach().cpu().double().clamp_min(1e-12)
+        excess = (self.variance.detach().cpu().double() - mean).maximum(1e-6 * mean)
+        return nbinom((mean.square() / excess).numpy(), (mean / (mean + excess)).numpy())
+
+
+@dataclass(frozen=True)
 class ClassificationPrediction:
     """``probs`` has shape ``(rows, classes)``; the three uncertainty scores have shape ``(rows,)``.
 
@@ -70,7 +92,32 @@ class ClassificationPrediction:
         return cls(average, total, (total - entropy(probs).mean(0)).clamp_min(0), latent_variance)
 
 
+@dataclass(frozen=True)
+class MultilabelPrediction(ClassificationPrediction):
+    """``probs`` holds each label's own probability, ``(rows, labels)``. Both entropies are sums over the labels."""
+
+
 Prediction = RegressionPrediction | ClassificationPrediction
+AnyPrediction = TypeVar("AnyPrediction", bound=Prediction)
+
+
+def transformed(function: Callable[..., Tensor], first: AnyPrediction, *others: AnyPrediction) -> AnyPrediction:
+    """Apply ``function`` to every field of a prediction, or to the matching fields of several."""
+    return type(first)(*(function(*(getattr(p, field.name) for p in (first, *others))) for field in fields(first)))
+
+
+def concatenated(parts: Sequence[AnyPrediction]) -> AnyPrediction:
+    """Join the predictions for several batches. Positions that a shorter batch lacks are NaN."""
+
+    def joined(*tensors: Tensor) -> Tensor:
+        sizes = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in tensors), strict=True)]
+        whole, start = tensors[0].new_full((sum(map(len, tensors)), *sizes), torch.nan), 0
+        for tensor in tensors:
+            whole[(slice(start, start + len(tensor)), *map(slice, tensor.shape[1:]))] = tensor
+            start += len(tensor)
+        return whole
+
+    return transformed(joined, *parts)
 
 
 def drop_lone_column(values: Tensor) -> Tensor:
@@ -81,6 +128,11 @@ def drop_lone_column(values: Tensor) -> Tensor:
 def entropy(probs: Tensor, dim: int = -1) -> Tensor:
     """Return the entropy in nats along ``dim``."""
     return -(probs * probs.clamp_min(torch.finfo(torch.float32).tiny).log()).sum(dim)
+
+
+def binary_entropy(probs: Tensor) -> Tensor:
+    """Return the entropy in nats of each entry's own coin toss."""
+    return entropy(torch.stack([probs, 1 - probs]), 0)
 
 
 def gaussian_half_width(coverage: float) -> float:
@@ -98,11 +150,18 @@ def mixture(parts: Sequence[Prediction]) -> Prediction:
     if isinstance(parts[0], RegressionPrediction):
         means = stacked("mean")
         epistemic = _spread(means) + stacked("epistemic_variance").mean(0)
-        return RegressionPrediction(means.mean(0), epistemic, stacked("noise_variance").mean(0))
+        return type(parts[0])(means.mean(0), epistemic, stacked("noise_variance").mean(0))
     probs = stacked("probs")
+    if isinstance(parts[0], MultilabelPrediction):
+        total = binary_entropy(probs.mean(0)).sum(-1)
+        noise = (stacked("entropy") - stacked("mutual_information")).mean(0)
+        spread = _spread(torch.special.ndtri(probs.clamp(1e-6, 1 - 1e-6))).mean(-1)
+        return MultilabelPrediction(
+            probs.mean(0), total, (total - noise).relu(), spread + stacked("latent_variance").mean(0)
+        )
     # Logits are known only up to a constant per row, so compare them after centring.
     logits = probs.clamp_min(torch.finfo(torch.float32).tiny).log()
-    spread = _spread(logits - logits.mean(2, keepdim=True)).mean(1)
+    spread = _spread(logits - logits.mean(-1, keepdim=True)).mean(-1)
     mixed = ClassificationPrediction.from_draws(probs, spread + stacked("latent_variance").mean(0))
     return replace(mixed, mutual_information=mixed.mutual_information + stacked("mutual_information").mean(0))
 

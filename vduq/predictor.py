@@ -1,78 +1,113 @@
-"""The ``predict`` half of the contract that vDUQ and every baseline keep."""
+"""The contract that vDUQ and every baseline keep: ``predict``, the checks of their data, and ``fit``'s hooks."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from vduq import checks, state
-from vduq.predictions import Prediction
+from vduq import checks, inputs, outputs, state
+from vduq.inputs import Batch, Data, Inputs, Placement, RowShape
+from vduq.predictions import AnyPrediction, Prediction, concatenated, transformed
 
-TASKS = ("regression", "classification")
+TASKS = tuple(outputs.TASKS)
 _ELEMENTS_PER_BATCH = 2**21
 _MAX_BATCH_ROWS = 2048
-# Hidden layers are usually much larger than the input that feeds them.
-_HIDDEN_PER_INPUT = 4
+# Hidden layers are usually much larger than the input that feeds them, and an index stands for a whole embedding.
+_HIDDEN_PER_INPUT, _HIDDEN_PER_INDEX = 4, 256
 
 
 class Predictor(nn.Module):
     """A module whose ``predict`` checks its input, works in batches and leaves no trace.
 
-    A subclass implements :meth:`predict_batch`, and ``loss(x, y)`` if it can be trained.
+    A subclass implements :meth:`predict_batch`, and ``loss(x, y)`` if it can be trained. A part whose weights are all
+    frozen stays in evaluation mode, so training leaves its batch-norm statistics alone.
 
     Attributes:
-        task: ``"regression"`` or ``"classification"``.
-        num_outputs: The number of targets or of classes.
+        task: ``"regression"``, ``"classification"``, ``"multilabel"`` or ``"count"``.
+        num_outputs: The number of targets, classes or labels.
         input_shape: The shape of one input row, where it is known.
+        takes_indices: Whether a lone tensor of integers holds indices, though the network has no embedding layer.
     """
 
-    def __init__(self, task: str, num_outputs: int, input_shape: tuple[int, ...] | None = None) -> None:
+    takes_indices = False
+
+    def __init__(self, task: str, num_outputs: int, input_shape: RowShape | None = None) -> None:
         super().__init__()
         checks.one_of("task", task, TASKS)
         self.task = task
         self.num_outputs = num_outputs
         self.input_shape = input_shape
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    @property
+    def first_network(self) -> nn.Module:
+        """The module that receives the inputs."""
+        found = self._modules.get("features")
+        return self if found is None else found
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode of every part that is not frozen."""
+        super().train(mode)
+        if mode:
+            state.rest_frozen_parts(self)
+        return self
+
+    def eval(self) -> Self:
+        """Set evaluation mode, and bring the spectral layers' estimates up to date: compiled code cannot."""
+        for part in self.modules():
+            getattr(part, "settle", lambda: None)()
+        return self.train(False)
+
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch as it is: no checks, no change of mode. This is what compiles and exports."""
         raise NotImplementedError
 
-    def predict(self, x: Any, *, batch_size: int | None = None, detach: bool = True) -> Prediction:
-        """Predict in evaluation mode. A row's result does not depend on the other rows.
+    def predict(self, x: Data, *, batch_size: int | None = None, detach: bool = True) -> Prediction:
+        """Predict in evaluation mode. A row's result does not depend on the other rows, nor on other threads.
 
         Args:
-            x: Inputs of shape ``(rows, ...)``, as a tensor on any device or as an array.
-            batch_size: Rows per forward pass. The default keeps working memory small and constant.
+            x: A tensor on any device or an array, ``(rows, ...)``; a tuple or a mapping of them; or a ``DataLoader``
+                or iterator of any of these. Targets in its batches are ignored.
+            batch_size: The most rows per forward pass. The default keeps working memory small and constant.
             detach: Pass ``False`` to differentiate the prediction.
 
         Returns:
-            A regression or classification prediction, on the model's device.
+            The task's kind of prediction, on the model's device. If a loader's batches have different numbers of
+            tokens and each token has a prediction, the positions that a batch lacks are NaN.
         """
         if torch.compiler.is_compiling():
             if self.training:
                 raise RuntimeError("call eval() on the model before compiling predict")
             return self.predict_batch(x)
-        x = self.check_inputs(x)
-        if batch_size is None:
-            batch_size = self._default_batch_size(x)
-        else:
-            checks.whole_number("batch_size", batch_size)
-        one_batch = x.shape[0] <= batch_size
+        if inputs.is_stream(x):
+            inputs.warn_if_rows_are_lost("x", x)
         with self._evaluating(), torch.set_grad_enabled(not detach):
-            first = self.predict_batch(self._to_inputs(x if one_batch else x[:batch_size]))
-            return first if one_batch else self._predict_remainder(first, x, batch_size)
+            parts = [self._in_batches(self.predict_batch, batch, batch_size) for batch in self.checked_batches(x)]
+        return parts[0] if len(parts) == 1 else concatenated(parts)
 
-    def check_inputs(self, x: Any, name: str = "x") -> Tensor:
-        """Return ``x`` as a tensor, after checking its shape and that it is finite."""
-        x = checks.as_rows(name, x)
-        expected = self.input_shape
-        # Only a table's width is binding: images and sequences may come in other sizes.
-        if expected is not None and (x.ndim != len(expected) + 1 or (x.ndim == 2 and x.shape[1:] != expected)):
-            raise ValueError(f"{name} must have rows of shape {tuple(expected)}; got shape {tuple(x.shape)}")
-        checks.finite(name, x)
-        if x.dtype == torch.float64 and x.numel() and max(-x.min(), x.max()) > torch.finfo(torch.float32).max:
-            checks.finite(f"{name}, in the model's precision,", self._to_inputs(x))
+    def checked_batches(self, x: Data, name: str = "x") -> Iterator[Inputs]:
+        """Yield the checked inputs of each batch of a stream, or else all of ``x``."""
+        for label, batch in (
+            inputs.unlabelled_batches(name, x, self.first_network) if inputs.is_stream(x) else [(name, x)]
+        ):
+            yield self.check_inputs(batch, label)
+
+    def placed_batches(self, x: Data, name: str = "x", batch_size: int | None = None) -> Iterator[Inputs]:
+        """Yield any kind of input as checked batches that are ready for the network."""
+        place = self.placement()
+        for batch in self.checked_batches(x, name):
+            yield from map(place, inputs.split(batch, batch_size or self._default_batch_size(batch)))
+
+    def check_inputs(self, x: Data, name: str = "x") -> Inputs:
+        """Return ``x`` as tensors, after checking their shapes and that they are finite."""
+        x = inputs.as_inputs(name, x, self.first_network)
+        inputs.check(name, x, self.input_shape)
+        for label, tensor in inputs.named(x, name).items():
+            wide = tensor.dtype == torch.float64 and tensor.numel()
+            if wide and max(-tensor.min(), tensor.max()) > torch.finfo(torch.float32).max:
+                checks.finite(f"{label}, in the model's precision,", tensor.to(self.placement().dtype))
         return x
 
     def check_targets(self, y: Tensor, name: str = "y") -> None:
@@ -80,29 +115,126 @@ class Predictor(nn.Module):
         if self.task == "classification":
             checks.labels(name, y, self.num_outputs)
         else:
-            checks.target_shape(name, y, len(y), self.num_outputs)
-            checks.finite(name, y, allow_nan=self.num_outputs > 1)
+            outputs.for_task(self.task).check_targets(name, y, self.num_outputs)
 
-    def _to_inputs(self, x: Tensor) -> Tensor:
-        return state.to_inputs(x, self)
+    def count_rows(self, y: Tensor, weight: Tensor | None) -> Tensor | int:
+        """Return the number of rows that ``loss`` averages over in a batch."""
+        return len(y) if weight is None else weight.sum()
 
-    def _evaluating(self) -> Any:
-        return state.mode(self, training=False)
+    def placement(self) -> Placement:
+        """Return the device and the number types in which the network takes its inputs."""
+        return Placement.of(self.first_network, self, self.takes_indices)
+
+    def before_fit(self, batches: Iterable[Batch], shards: int) -> None:
+        """See the training set, or one of ``shards`` equal parts of it. It is read only if this iterates over it."""
+
+    def before_epoch(self) -> None:
+        """Prepare for an epoch of training."""
+
+    def after_step(self, x: Inputs, y: Tensor) -> None:
+        """React to a step on this batch."""
+
+    def after_fit(self, x: Inputs) -> None:
+        """Inspect the trained model on one training batch."""
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[None]:
+        with state.exclusive(self.first_network), state.mode(self, training=False):
+            yield
+
+    def _evaluating(self) -> AbstractContextManager[Any]:
+        return self._borrowed()
 
     def _working_elements_per_row(self) -> int:
         return self.num_outputs
 
-    def _default_batch_size(self, x: Tensor) -> int:
-        per_row = max(_HIDDEN_PER_INPUT * x.shape[1:].numel(), self._working_elements_per_row())
+    def _positions_per_row(self, x: Inputs) -> int:
+        return 1
+
+    def _default_batch_size(self, x: Inputs) -> int:
+        hidden = sum(
+            tensor.shape[1:].numel() * (_HIDDEN_PER_INDEX if tensor.dtype == torch.long else _HIDDEN_PER_INPUT)
+            for tensor in inputs.tensors(x)
+        )
+        per_row = max(hidden, self._working_elements_per_row() * self._positions_per_row(x))
         return max(1, min(_MAX_BATCH_ROWS, _ELEMENTS_PER_BATCH // per_row))
 
-    def _predict_remainder(self, first: Prediction, x: Tensor, batch_size: int) -> Prediction:
-        # Filling one allocation keeps the peak at the output's size; concatenating would double it.
-        names = [field.name for field in fields(first)]
-        whole = {name: getattr(first, name).new_empty(len(x), *getattr(first, name).shape[1:]) for name in names}
-        for start in range(0, len(x), batch_size):
-            rows = slice(start, start + batch_size)
-            part = first if start == 0 else self.predict_batch(self._to_inputs(x[rows]))
-            for name in names:
-                whole[name][rows] = getattr(part, name)
-        return type(first)(**whole)
+    def _in_batches(self, predict: Callable[[Inputs], AnyPrediction], x: Inputs, size: int | None) -> AnyPrediction:
+        if size is None:
+            size = self._default_batch_size(x)
+        else:
+            checks.whole_number("batch_size", size)
+        place, rows = self.placement(), inputs.length(x)
+        if rows <= size:
+            return predict(place(x))
+        whole = None
+        for number, batch in enumerate(inputs.split(x, size)):
+            part = predict(place(batch))
+            # Filling one allocation keeps the peak at the output's size; concatenating would double it.
+            whole = whole or transformed(lambda values: values.new_empty(rows, *values.shape[1:]), part)
+            for field in fields(part):
+                getattr(whole, field.name)[number * size : (number + 1) * size] = getattr(part, field.name)
+        assert whole is not None
+        return whole
+
+
+class Wrapper(Predictor):
+    """A model around one or more others. It takes their inputs and targets, and passes on ``fit``'s hooks."""
+
+    def __init__(self, inner: Predictor) -> None:
+        if not isinstance(inner, Predictor):
+            raise TypeError("network must have loss and predict; wrap a bare module in baselines.PlainNetwork")
+        super().__init__(inner.task, inner.num_outputs, inner.input_shape)
+
+    def wrapped(self) -> list[Predictor]:
+        """Return the models inside."""
+        raise NotImplementedError
+
+    @property
+    def first_network(self) -> nn.Module:
+        """The module that receives the inputs."""
+        return self.wrapped()[0].first_network
+
+    def loss(self, x: Inputs, y: Tensor, weight: Tensor | None = None) -> Tensor:
+        """Return the inner model's own loss, or the mean of theirs."""
+        arguments = {} if weight is None else {"weight": weight}
+        losses = [model.loss(x, y, **arguments) for model in self.wrapped()]  # type: ignore[operator]
+        return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+
+    def check_targets(self, y: Tensor, name: str = "y") -> None:
+        """Check that ``y`` holds targets or labels that the inner model can learn from."""
+        self.wrapped()[0].check_targets(y, name)
+
+    def count_rows(self, y: Tensor, weight: Tensor | None) -> Tensor | int:
+        """Return the inner model's count."""
+        return self.wrapped()[0].count_rows(y, weight)
+
+    def placement(self) -> Placement:
+        """Return the inner model's placement."""
+        return self.wrapped()[0].placement()
+
+    def before_fit(self, batches: Iterable[Batch], shards: int) -> None:
+        """Pass the hook on."""
+        for model in self.wrapped():
+            model.before_fit(batches, shards)
+
+    def before_epoch(self) -> None:
+        """Pass the hook on."""
+        for model in self.wrapped():
+            model.before_epoch()
+
+    def after_step(self, x: Inputs, y: Tensor) -> None:
+        """Pass the hook on."""
+        for model in self.wrapped():
+            model.after_step(x, y)
+
+    def after_fit(self, x: Inputs) -> None:
+        """Pass the hook on."""
+        for model in self.wrapped():
+            model.after_fit(x)
+
+    def _working_elements_per_row(self) -> int:
+        return sum(model._working_elements_per_row() for model in self.wrapped())
+
+    def _positions_per_row(self, x: Inputs) -> int:
+        return self.wrapped()[0]._positions_per_row(x)

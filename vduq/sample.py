@@ -1,110 +1,231 @@
 """What a model's ``from_data`` learns from the training set before training starts."""
 
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from vduq import checks, state
-from vduq.predictor import TASKS
+from vduq import checks, inputs, outputs, state
+from vduq.inputs import Batch, Data, Placement, RowShape
+from vduq.outputs import Positions
 
 SAMPLE_ROWS = 1000
+ROWS_PER_CLASS = 10
+_ROWS_PER_PASS = 128
+# Images with a target at each pixel are large, and each gives many rows to the head.
+_POSITIONAL_ROWS, _POSITIONAL_ROWS_PER_PASS, _SAMPLE_POSITIONS = 128, 16, 4096
+Source = Callable[[], Iterable[tuple[str, Batch]]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class DataSample:
-    """Up to ``SAMPLE_ROWS`` random training inputs, and the sizes of the whole set."""
+    """Random training rows, and what a scan of the whole set found.
 
-    x: Tensor
-    num_data: int
-    num_outputs: int
+    Attributes:
+        pieces: The rows, as batches. Rows of different shapes are in different batches.
+        num_data: The number of targets, each counted by its weight.
+        num_outputs: The number of classes, labels or targets.
+        input_shape: The shape of one row.
+        placement: How the network takes its inputs.
+        positions: How it lays out its output.
+    """
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """The shape of one row."""
-        return tuple(self.x.shape[1:])
+    kind: type[outputs.Output]
+    placement: Placement
+    positions: Positions
+    pieces: list[Batch] = field(default_factory=list)
+    num_data: float = 0
+    num_outputs: int = 0
+    input_shape: RowShape = ()
 
-    def features(self, network: nn.Module, *, training: bool) -> Tensor:
-        """Pass the inputs through ``network``, which must return one finite vector per row."""
-        if not isinstance(network, nn.Module):
-            raise TypeError(f"features must be a torch.nn.Module; got {type(network).__name__}")
-        # Large inputs go in pieces, which bounds memory and gives batch norm the batches of training.
-        pieces = self.x.tensor_split(1 if self.x.ndim <= 2 else -(-len(self.x) // 128))
-        with state.mode(network, training=training), torch.no_grad():
-            outputs = [network(state.to_inputs(piece, network)) for piece in pieces]
-        if not isinstance(outputs[0], Tensor) or outputs[0].ndim != 2:
-            found = tuple(outputs[0].shape) if isinstance(outputs[0], Tensor) else type(outputs[0]).__name__
-            raise ValueError(f"features must return a tensor of shape (rows, features); got {found}")
-        result = torch.cat(outputs)
-        checks.finite("the output of features", result)
-        return result.to(state.reference_tensor(network, result).dtype)
+    def features(self, network: nn.Module, *, training: bool) -> tuple[Tensor, Tensor]:
+        """Return the finite feature vectors of the rows or positions that have a target, and those targets."""
+        parts = []
+        for x, y, _ in self.pieces:
+            # Batch normalisation cannot train on one row.
+            with state.mode(network, training=training and len(y) > 1), torch.no_grad():
+                output = inputs.features(network, self.placement(x), pooled=not self.positions.axes)
+            embedded, shape = self.positions.features(output)
+            if shape[0] != len(y):
+                raise ValueError(
+                    f"features must return one entry per row; got shape {tuple(output.shape)} for {len(y)}"
+                )
+            targets = self.positions.targets("y", y, shape).to(embedded.device)
+            kept = self.kind.has_target(targets).nonzero()[:, 0]
+            if self.positions.axes:
+                kept = _varied(kept, targets[kept], _SAMPLE_POSITIONS // len(self.pieces))
+            parts.append((embedded[kept], targets[kept]))
+        embedded, targets = map(torch.cat, zip(*parts, strict=True))
+        if not len(targets):
+            raise ValueError("y must have a target in some of the rows that were sampled; all are marked as gaps")
+        checks.finite("the output of features", embedded)
+        return embedded.to(state.head_reference(network, embedded).dtype), targets
 
 
-def sample_data(x: Any, y: Any, task: str, num_data: int | None = None, num_classes: int | None = None) -> DataSample:
-    """Check a training set, given as arrays or as a ``DataLoader`` of pairs, and draw a sample from it."""
-    checks.one_of("task", task, TASKS)
-    if isinstance(x, DataLoader):
-        if y is not None:
-            raise ValueError("y must be left out when x is a DataLoader")
-        inputs, targets = _scan_loader(x)
-    else:
-        if y is None:
-            raise ValueError("y is required unless x is a DataLoader")
-        inputs, targets = checks.as_rows("x", x), checks.as_rows("y", y)
-        checks.same_length(x=inputs, y=targets)
-        checks.finite("x", inputs)
-        inputs = inputs[torch.randperm(len(inputs))[:SAMPLE_ROWS].to(inputs.device)]
+def row_weights(kind: type[outputs.Output], positions: Positions, targets: Tensor, weight: Tensor | None) -> Tensor:
+    """Return how many rows each of the flattened targets counts as."""
+    present = kind.has_target(targets)
+    return present if weight is None else present * positions.weights(weight, len(targets))
+
+
+def sample_data(
+    network: nn.Module,
+    x: Data,
+    y: Data,
+    task: str,
+    *,
+    weight: Data = None,
+    num_data: int | None = None,
+    num_classes: int | None = None,
+    feature_axis: int | None = None,
+    every_class: bool = False,
+) -> DataSample:
+    """Check a whole training set, given as arrays or as a ``DataLoader``, and draw a sample from it.
+
+    A loader may be sorted by class, so all of it is read, unless it is a stream and ``num_data`` says when to stop.
+    ``every_class`` adds rows of any class that the sample has too few of. See ``VDUQ.from_data`` for the rest.
+    """
+    kind = outputs.for_task(task)
+    if not isinstance(network, nn.Module):
+        raise TypeError(f"features must be a torch.nn.Module; got {type(network).__name__}")
     if num_data is not None:
         checks.whole_number("num_data", num_data)
-    return DataSample(inputs, int(num_data or len(targets)), _count_outputs(targets, task, num_classes))
-
-
-def _scan_loader(loader: DataLoader) -> tuple[Tensor, Tensor]:
-    """Return a uniform sample of the inputs and every target. A loader may be sorted by class, so read it all."""
-    kept: list[Tensor] = []
-    targets: list[Tensor] = []
-    keys = torch.empty(0)
-    for batch in loader:
-        x, y = split_pair(batch)
-        checks.finite(f"x in batch {len(targets)}", x)
-        targets.append(y)
-        keys, best = torch.cat([keys, torch.rand(len(x))]).topk(min(SAMPLE_ROWS, len(keys) + len(x)))
-        kept = [kept[index] if index < len(kept) else x[index - len(kept)].clone() for index in best.tolist()]
-    if not targets:
-        raise ValueError("x must have at least one row; the DataLoader is empty")
-    return torch.stack(kept), torch.cat(targets)
-
-
-def split_pair(batch: Any) -> tuple[Tensor, Tensor]:
-    """Return the inputs and targets of a batch from a ``DataLoader``."""
-    if not isinstance(batch, list | tuple) or len(batch) != 2:
-        raise ValueError("a DataLoader must yield (x, y) pairs")
-    return checks.as_rows("x", batch[0]), checks.as_rows("y", batch[1])
-
-
-def _count_outputs(y: Tensor, task: str, num_classes: int | None) -> int:
-    if task == "classification":
-        if num_classes is not None:
-            checks.whole_number("num_classes", num_classes, minimum=2)
-        checks.labels("y", y, num_classes)
-        if num_classes is None and int(y.max()) == 0:
-            raise ValueError("y holds only class 0; pass num_classes if it is a sample")
-        return int(num_classes or int(y.max()) + 1)
     if num_classes is not None:
-        raise ValueError("num_classes is only for task='classification'")
-    if y.ndim > 2 or y[0].numel() == 0:
-        raise ValueError(f"y must have shape (rows,) or (rows, targets); got {tuple(y.shape)}")
-    checks.finite("y", y, allow_nan=y[0].numel() > 1)
-    return y[0].numel()
+        if kind is not outputs.Classes:
+            raise ValueError("num_classes is only for task='classification'")
+        checks.whole_number("num_classes", num_classes, minimum=2)
+    source = _source(network, x, y, weight, num_data)
+    batches = iter(source())
+    where, first = next(batches)
+    inputs.check(f"x{where}", first.x)
+    sample = DataSample(kind, *_try_network(network, first.x, feature_axis), input_shape=inputs.row_shape(first.x))
+    rows = _scan(sample, itertools.chain([(where, first)], batches), num_classes, isinstance(x, DataLoader))
+    if not sample.num_data:
+        raise ValueError("y must have a target with a weight above zero; every row is ignored")
+    if kind is outputs.Classes and sample.num_outputs < 2:
+        raise ValueError("y holds only class 0; pass num_classes if it is a sample")
+    if every_class and kind is outputs.Classes and not sample.positions.axes:
+        rows += _rows_of_scarce_classes(source, rows, sample.num_outputs)
+    sample.pieces = _as_pieces(rows, sample)
+    sample.num_data = num_data or (int(sample.num_data) if sample.num_data % 1 == 0 else sample.num_data)
+    return sample
 
 
 def describe(
-    features: nn.Module, x: Any, y: Any, task: str, num_classes: int | None = None
-) -> tuple[int, int, tuple[int, ...]]:
+    features: nn.Module, x: Data, y: Data, task: str, num_classes: int | None = None
+) -> tuple[int, int, RowShape]:
     """Check a training set, and return the number of features, the number of outputs and the shape of a row."""
     with state.seeded(0):
-        sample = sample_data(x, y, task, num_classes=num_classes)
-    embedded = DataSample(sample.x[:2], sample.num_data, sample.num_outputs).features(features, training=False)
-    return embedded.shape[1], sample.num_outputs, sample.input_shape
+        sample = sample_data(features, x, y, task, num_classes=num_classes)
+    sample.pieces = [sample.pieces[0].take(slice(2))]
+    return sample.features(features, training=False)[0].shape[1], sample.num_outputs, sample.input_shape
+
+
+def _source(network: nn.Module, x: Data, y: Data, weight: Data, num_data: int | None) -> Source:
+    if not isinstance(x, DataLoader):
+        whole = inputs.labelled(x, y, weight, network)
+        return lambda: [("", whole)]
+    inputs.refuse_beside_loader("", y=y, weight=weight)
+
+    def batches() -> Iterator[tuple[str, Batch]]:
+        rows = 0
+        for where, batch in inputs.labelled_batches(x, network):
+            yield where, batch
+            rows += len(batch.y)
+            if num_data is not None and rows >= num_data:
+                return
+
+    return batches
+
+
+def _try_network(network: nn.Module, x: inputs.Inputs, feature_axis: int | None) -> tuple[Placement, Positions]:
+    """Pass two rows through the network, to learn how it takes its inputs and lays out its output."""
+    placement, output = inputs.try_network(
+        network, x, "features", "x", lambda rows: inputs.features(network, rows, pooled=feature_axis is None)
+    )
+    if feature_axis is None:
+        return placement, Positions()
+    checks.whole_number("feature_axis", feature_axis, 1 - output.ndim, output.ndim - 1)
+    if output.ndim < 3 or feature_axis == 0:
+        raise ValueError(
+            "feature_axis must name an axis after the rows, and features must return an axis of positions too; "
+            f"got {feature_axis} for shape {tuple(output.shape)}"
+        )
+    return placement, Positions(int(feature_axis), output.ndim - 2)
+
+
+def _scan(
+    sample: DataSample, batches: Iterable[tuple[str, Batch]], num_classes: int | None, streamed: bool
+) -> list[Batch]:
+    """Check every batch, note the sizes in ``sample``, and return a uniform sample of the rows that have a target."""
+    size = _POSITIONAL_ROWS if sample.positions.axes else SAMPLE_ROWS
+    kept: list[Batch] = []
+    keys, binding = torch.empty(0), num_classes
+    for where, batch in batches:
+        sample.input_shape = inputs.merged_shape(sample.input_shape, batch.x, sample.placement.indices)
+        inputs.check(f"x{where}", batch.x, sample.input_shape)
+        targets = sample.positions.targets(f"y{where}", batch.y)
+        needed = sample.kind.check_targets(f"y{where}", targets, binding, gaps=sample.positions.axes > 0)
+        # A batch of class indices shows only how many classes there are at least.
+        binding = needed if binding is None and targets.shape[1:].numel() > 1 else binding
+        sample.num_outputs = num_classes or max(sample.num_outputs, needed)
+        counted = row_weights(sample.kind, sample.positions, targets, batch.weight).cpu().view(len(batch.y), -1)
+        sample.num_data += float(counted.sum(dtype=torch.float64))
+        usable = counted.any(1).nonzero()[:, 0]
+        if not streamed:
+            return [batch.take(usable[torch.randperm(len(usable))[:size]])]
+        keys, best = torch.cat([keys, torch.rand(len(usable))]).topk(min(size, len(keys) + len(usable)))
+        kept = [kept[row] if row < len(kept) else batch.take(usable[row - len(kept), None]) for row in best.tolist()]
+    return kept
+
+
+def _rows_of_scarce_classes(source: Source, rows: list[Batch], classes: int) -> list[Batch]:
+    def labels(batch: Batch) -> list[int]:
+        y = batch.y.float()
+        return (y.argmax(1) if y.shape[1:].numel() > 1 else y.reshape(-1).round().long()).tolist()
+
+    counts = Counter(label for batch in rows for label in labels(batch))
+    lacking = {label for label in range(classes) if counts[label] < ROWS_PER_CLASS}
+    added: list[Batch] = []
+    for _, batch in source() if lacking and counts.total() == SAMPLE_ROWS else ():
+        chosen, counted = [], [True] * len(batch.y) if batch.weight is None else batch.weight.tolist()
+        for row, label in enumerate(labels(batch)):
+            if label in lacking and counted[row]:
+                chosen.append(row)
+                counts[label] += 1
+                if counts[label] >= ROWS_PER_CLASS:
+                    lacking.remove(label)
+        added += [batch.take(torch.tensor(chosen))] if chosen else []
+        if not lacking:
+            break
+    return added
+
+
+def _as_pieces(rows: list[Batch], sample: DataSample) -> list[Batch]:
+    """Join rows of one shape. Large ones stay in pieces, which bounds memory and suits batch normalisation."""
+    by_shape: dict[str, list[Batch]] = {}
+    for batch in rows:
+        by_shape.setdefault(f"{inputs.row_shape(batch.x)} {batch.y.shape[1:]}", []).append(batch)
+    pieces = []
+    for group in by_shape.values():
+        whole = Batch(inputs.join([batch.x for batch in group]), torch.cat([batch.y for batch in group]))
+        is_table = isinstance(whole.x, Tensor) and whole.x.ndim <= 2 and not sample.placement.indices
+        size = _POSITIONAL_ROWS_PER_PASS if sample.positions.axes else _ROWS_PER_PASS
+        count = 1 if is_table else -(-len(whole.y) // size)
+        pieces += [whole.take(part) for part in torch.arange(len(whole.y)).tensor_split(count)]
+    return pieces
+
+
+def _varied(rows: Tensor, targets: Tensor, count: int) -> Tensor:
+    """Return up to ``count`` random rows. Class indices are drawn evenly, since a background may be most pixels."""
+    if len(rows) <= count:
+        return rows
+    chances = torch.ones(len(rows))
+    if targets.ndim == 1 and not targets.is_floating_point():
+        _, group, sizes = targets.cpu().unique(return_inverse=True, return_counts=True)
+        chances = 1 / sizes[group]
+    return rows[torch.multinomial(chances, count).to(rows.device)]

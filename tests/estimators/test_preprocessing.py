@@ -6,7 +6,7 @@ import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from vduq import VDUQRegressor
-from vduq.estimators.preprocessing import TableEncoder
+from vduq.estimators.encoding import TableEncoder
 
 
 def messy(rows, seed=0):

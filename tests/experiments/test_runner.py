@@ -106,7 +106,7 @@ def test_editing_a_configuration_changes_no_other(name):
             for each in value.values() if isinstance(value, dict) else value:
                 yield from containers(each)
 
-    module = importlib.import_module(f"vduq.experiments.{name}")
+    module = importlib.import_module(f"vduq.experiments.studies.{name}")
     planned = [module.configurations(scale) for scale in module.SCALES * 2]
     found = list(containers(planned))
     assert len(set(found)) == len(found)

@@ -6,7 +6,8 @@ import torch
 
 from tests.support import needs_cuda, with_data
 from vduq import datasets
-from vduq.experiments import (
+from vduq.experiments.runner import Context
+from vduq.experiments.studies import (
     active_learning,
     causal,
     cifar10,
@@ -16,10 +17,9 @@ from vduq.experiments import (
     vadam_benchmarks,
     vadam_exploration,
 )
-from vduq.experiments.muon import orthogonalise
-from vduq.experiments.runner import Context
-from vduq.experiments.weight_space import log_losses
-from vduq.experiments.weight_space_uci import minimise_expensive
+from vduq.experiments.studies.muon import orthogonalise
+from vduq.experiments.studies.weight_space import log_losses
+from vduq.experiments.studies.weight_space_uci import minimise_expensive
 from vduq.predictions import ClassificationPrediction
 
 

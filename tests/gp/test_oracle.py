@@ -67,6 +67,15 @@ def test_any_sizes_even_equal_ones(rows, outputs, num_inducing, kernel):
     assert_same_loss_and_gradients(model, x[:rows], y[:rows])
 
 
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("kernel", [*KERNELS, "sum"])
+def test_outputs_that_share_the_kernel_and_the_covariance(kernel, training):
+    model, x, y = double_model(kernel=kernel, outputs=3, shared=True)
+    assert len(model.gp.q.chol_variational_covar) == 1
+    assert_same_loss_and_gradients(model.train(training), x[:17], y[:17])
+    assert_same_prediction(model.frozen().predict(x), model.predict(x), atol=1e-7)
+
+
 def test_priors_on_the_kernel_and_the_likelihood():
     model, x, y = double_model(
         lengthscale_prior=priors.SmoothedBoxPrior(math.exp(1), math.exp(2), sigma=0.1),
@@ -93,7 +102,7 @@ def test_one_dimensional_likelihoods(name):
 
 
 def test_softmax_elbo_agrees_with_gpytorch_to_sampling_error():
-    model, x, y = double_model("classification")
+    model, x, y = double_model("classification", init="paper")
     latent = gpytorch.distributions.MultitaskMultivariateNormal.from_batch_mvn(model.gp(model.features(x)))
     with gpytorch.settings.num_likelihood_samples(4000), torch.no_grad():
         data_fit = model.likelihood.expected_log_prob(y, latent).mean()

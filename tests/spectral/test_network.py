@@ -7,7 +7,7 @@ from torch import nn
 
 from tests.spectral.test_layers import dense_norm
 from tests.support import assert_same_weights, scramble
-from vduq.spectral import constrain, lipschitz_constants, refresh_batch_norm
+from vduq.spectral import constrain, lipschitz_constants, refresh_batch_norm, unbounded
 
 
 def test_a_torchvision_resnet_is_capped_in_a_copy():
@@ -42,12 +42,11 @@ def test_a_shared_layer_stays_shared_and_a_new_bound_replaces_an_old_one():
 
 
 @pytest.mark.parametrize("layer", [nn.LayerNorm(4), nn.PReLU(), nn.BatchNorm1d(4, track_running_stats=False)])
-def test_a_layer_that_cannot_be_bounded_is_named_unless_skipped(layer):
+def test_a_layer_that_cannot_be_bounded_is_left_and_named(layer):
     network, x = nn.Sequential(nn.Linear(4, 4), layer).eval(), torch.zeros(2, 4)
-    with pytest.raises(ValueError, match=rf"'1' \({type(layer).__name__}\)"):
-        constrain(network, 0.1, x)
-    for skip in (["1"], [type(layer)]):
-        assert lipschitz_constants(constrain(network, 0.1, x, skip=skip)) == pytest.approx({"0": 0.1}, rel=0.01)
+    for skip in ([], ["1"], [type(layer)]):
+        capped = constrain(network, 0.1, x, skip=skip)
+        assert lipschitz_constants(capped) == pytest.approx({"0": 0.1}, rel=0.01) and list(unbounded(capped)) == ["1"]
 
 
 def test_refreshed_statistics_undo_the_rescaling_of_a_convolution():

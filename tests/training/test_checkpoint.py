@@ -6,8 +6,10 @@ import sys
 import pytest
 import torch
 
-from tests.support import FIXTURES, ROOT, assert_same_weights
+import vduq
+from tests.support import FIXTURES, ROOT, assert_same_weights, make_data
 from tests.training.job import train
+from vduq.networks import ResidualMLP
 
 
 def test_a_process_killed_in_mid_epoch_resumes_to_the_same_weights(tmp_path):
@@ -44,6 +46,18 @@ def test_another_runs_checkpoint_is_refused_and_kept(tmp_path, change):
     with pytest.raises(ValueError, match="is from a run with"):
         train(tmp_path / "run", **change)
     assert (tmp_path / "run").read_bytes() == before
+
+
+def test_a_checkpoint_refuses_another_model_of_the_same_shapes(tmp_path):
+    x, y = make_data("regression")
+
+    def fit(bound):
+        model = vduq.VDUQ.from_data(ResidualMLP(3, 8, 1, spectral_bound=bound), x, y, task="regression")
+        vduq.fit(model, x, y, epochs=1, seed=0, checkpoint=tmp_path / "run", progress=False)
+
+    fit(0.95)
+    with pytest.raises(ValueError, match="is from a run with a model"):
+        fit(3.0)
 
 
 def test_damaged_foreign_and_newer_files(tmp_path):

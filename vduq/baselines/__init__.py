@@ -1,5 +1,6 @@
 """The methods that vDUQ is compared with. Each has ``loss(x, y)`` and ``predict(x)``, and trains with ``vduq.fit``."""
 
+from vduq.baselines.bayes_by_backprop import BayesByBackprop
 from vduq.baselines.convolutional_gp import ConvolutionalGP
 from vduq.baselines.ddu import DDU, ClassDensity
 from vduq.baselines.deep_kernel import deep_kernel_learning
@@ -10,7 +11,7 @@ from vduq.baselines.exact_gp import ExactGP
 from vduq.baselines.networks import GaussianNetwork, PlainNetwork, SoftmaxNetwork, SquaredErrorNetwork
 from vduq.baselines.sngp import SNGP, RandomFourierFeatures
 from vduq.baselines.sv_dkl import SVDKL
-from vduq.baselines.weight_posterior import BayesByBackprop, WeightPosterior
+from vduq.optim.posterior import WeightPosterior
 
 __all__ = [
     "DDU",

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vduq import checks, state
-from vduq.gp import initial_inducing_points, initial_lengthscale, likelihoods, whitened
+from vduq import checks, inputs, state
+from vduq.gp import initial_inducing_points, initial_lengthscale, whitened
+from vduq.inputs import Inputs
+from vduq.outputs import Classes, Softmax, fixed_draws
 from vduq.predictions import Prediction
 from vduq.predictor import Predictor
 from vduq.sample import sample_data
@@ -56,8 +58,9 @@ class ConvolutionalGP(Predictor):
         self.log_outputscale = nn.Parameter(torch.tensor(_INITIAL_OUTPUTSCALE).log())
         self.q_mean = nn.Parameter(torch.zeros(num_outputs, count))
         self.q_root = nn.Parameter(0.1 * torch.eye(count).repeat(num_outputs, 1, 1))
-        self.likelihood = likelihoods.default_likelihood("classification", num_outputs)
-        self.register_buffer("draws", likelihoods.fixed_draws(num_outputs))
+        self.likelihood = Classes.default_likelihood(num_outputs)
+        self.output = Softmax(self.likelihood, num_outputs)
+        self.register_buffer("draws", fixed_draws(num_outputs))
         self.to(inducing_patches)
 
     @classmethod
@@ -67,16 +70,17 @@ class ConvolutionalGP(Predictor):
         """Build a model, on the images' device, whose inducing patches start at k-means centres of theirs."""
         for name, value in (("num_inducing", num_inducing), ("patch_size", patch_size), ("stride", stride)):
             checks.whole_number(name, value)
-        sample = sample_data(x, y, "classification")
-        if sample.x.ndim != 4 or min(sample.x.shape[2:]) < patch_size:
+        sample = sample_data(nn.Identity(), x, y, "classification")
+        images = torch.cat([inputs.tensors(piece.x)[0] for piece in sample.pieces])
+        if images.ndim != 4 or min(images.shape[2:]) < patch_size:
             raise ValueError(
-                f"x must hold images at least {patch_size} pixels a side; got rows of {sample.input_shape}"
+                f"x must hold images at least {patch_size} pixels a side; got rows of {tuple(images.shape[1:])}"
             )
-        patches = _patches(sample.x[:200].float(), patch_size, stride).flatten(0, 1)
+        patches = _patches(images[:200].float(), patch_size, stride).flatten(0, 1)
         patches = patches[torch.randperm(len(patches))[: max(_SAMPLE_PATCHES, 10 * num_inducing)]]
         inducing = initial_inducing_points(patches, num_inducing, state.seed_or_draw(None))
-        options = {"num_data": sample.num_data, "patch_size": patch_size, "stride": stride}
-        return cls(inducing, sample.num_outputs, sample.input_shape, **options)
+        options = {"num_data": int(sample.num_data), "patch_size": patch_size, "stride": stride}
+        return cls(inducing, sample.num_outputs, tuple(images.shape[1:]), **options)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the logits' means and variances, ``(classes, rows)``."""
@@ -100,13 +104,13 @@ class ConvolutionalGP(Predictor):
         """Return the negative ELBO per training row."""
         draws = None if self.training else self.draws
         mean, variance = self(x)
-        data_fit = likelihoods.expected_log_likelihood(self.likelihood, mean, variance, y, draws=draws)
+        data_fit = self.output.expected_log_likelihood(mean, variance, y, draws)
         return whitened.kl_divergence(self.q_mean, self.q_root.tril()) / self.num_data - data_fit.mean()
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         mean, variance = self(x)
-        return likelihoods.predictive(self.likelihood, mean, variance, self.draws)
+        return self.output.predict(mean, variance, self.draws)
 
     def _correlation(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = (patches / self.log_lengthscale.exp() for patches in (a, b))

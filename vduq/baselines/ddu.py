@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vduq import checks, state
+from vduq import checks, inputs, state
+from vduq.inputs import Data, Inputs
 from vduq.predictions import Prediction
-from vduq.predictor import Predictor
+from vduq.predictor import Predictor, Wrapper
 
 # As a share of the mean variance. It keeps a dead feature, or a class with few rows, from a singular covariance.
 _RIDGE = 1e-4
@@ -58,7 +59,7 @@ class ClassDensity(nn.Module):
         return (self.log_weights - 0.5 * squared.nan_to_num(largest, largest)).logsumexp(1)
 
 
-class DDU(Predictor):
+class DDU(Wrapper):
     """A classifier that also says how usual an input's features are. Its predictions are the classifier's own.
 
     The published method wraps a ``SoftmaxNetwork`` on a spectrally normalised network; a ``VDUQ`` works too. Train
@@ -72,37 +73,32 @@ class DDU(Predictor):
     def __init__(self, classifier: Predictor, num_features: int | None = None) -> None:
         if getattr(classifier, "task", None) != "classification" or not hasattr(classifier, "features"):
             raise ValueError("classifier must be a classification model with a features network")
-        super().__init__("classification", classifier.num_outputs, classifier.input_shape)
+        super().__init__(classifier)
         size: Any = num_features or getattr(classifier.features, "out_features", None)
         checks.whole_number("num_features", size)
         self.classifier: Any = classifier
-        self.density = ClassDensity(size, self.num_outputs).to(state.reference_tensor(classifier))
+        self.density = ClassDensity(size, self.num_outputs).to(state.head_reference(classifier))
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        """Return the classifier's own loss."""
-        return self.classifier.loss(x, y)
+    def wrapped(self) -> list[Predictor]:
+        """Return the classifier."""
+        return [self.classifier]
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         return self.classifier.predict_batch(x)
 
-    def fit_density(self, x: Any, y: Any) -> None:
+    def fit_density(self, x: Data, y: Any) -> None:
         """Fit the density to the features of training rows."""
-        y = checks.as_rows("y", y)
-        checks.same_length(x=x, y=y)
-        self.check_targets(y)
+        x, y, _ = inputs.labelled(x, y, None, self.first_network)
+        checks.labels("y", y, self.num_outputs)
         self.density.fit(self._features(x), y)
 
-    def log_density(self, x: Any) -> Tensor:
+    def log_density(self, x: Data) -> Tensor:
         """Return the log density of each row's features."""
         return self.density(self._features(x))
 
     @torch.no_grad()
-    def _features(self, x: Any) -> Tensor:
-        x = self.check_inputs(x)
+    def _features(self, x: Data) -> Tensor:
         with self._evaluating():
-            batches = x.split(self._default_batch_size(x))
-            return torch.cat([self.classifier.features(self._to_inputs(rows)) for rows in batches])
-
-    def _working_elements_per_row(self) -> int:
-        return self.classifier._working_elements_per_row()
+            found = torch.cat([inputs.features(self.first_network, batch) for batch in self.placed_batches(x)])
+        return found.to(self.density.means.dtype)

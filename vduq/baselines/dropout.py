@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from vduq import checks
+from vduq.inputs import Inputs
 from vduq.predictions import Prediction, mixture
-from vduq.predictor import Predictor
+from vduq.predictor import Predictor, Wrapper
 
 _CHANNEL_DROPOUTS = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
-class MCDropout(Predictor):
+class MCDropout(Wrapper):
     """A network that keeps dropping units at prediction, and averages the passes.
 
     Each pass applies one fixed mask to every row. A pass is then one sampled network, and a row's prediction is
@@ -26,7 +27,7 @@ class MCDropout(Predictor):
     """
 
     def __init__(self, network: Predictor, *, passes: int = 100, seed: int = 0) -> None:
-        super().__init__(network.task, network.num_outputs, network.input_shape)
+        super().__init__(network)
         checks.whole_number("passes", passes, minimum=2)
         checks.whole_number("seed", seed, minimum=0)
         self.network: Any = network
@@ -34,11 +35,11 @@ class MCDropout(Predictor):
         if not self._dropouts():
             raise ValueError("network must have a dropout module with a rate above 0")
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        """Return the network's own loss."""
-        return self.network.loss(x, y)
+    def wrapped(self) -> list[Predictor]:
+        """Return the network."""
+        return [self.network]
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         mask = partial(_mask_output, torch.Generator().manual_seed(self.seed))
         hooks = [dropout.register_forward_hook(mask) for dropout in self._dropouts()]

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vduq import checks, state
+from vduq import checks, inputs, state
+from vduq.inputs import Inputs, RowShape
 from vduq.predictions import ClassificationPrediction, Prediction
 from vduq.predictor import Predictor
 from vduq.sample import describe
@@ -41,7 +42,7 @@ class DUQ(Predictor):
         features: nn.Module,
         num_features: int,
         num_outputs: int,
-        input_shape: tuple[int, ...] | None = None,
+        input_shape: RowShape | None = None,
         *,
         centroid_size: int | None = None,
         lengthscale: float = 0.1,
@@ -58,7 +59,7 @@ class DUQ(Predictor):
         self.weight = nn.Parameter(torch.randn(num_outputs, size, num_features) * (2 / (size * num_outputs)) ** 0.5)
         self.register_buffer("counts", torch.full((num_outputs, 1), _INITIAL_COUNT))
         self.register_buffer("sums", torch.randn(num_outputs, size) * _INITIAL_SPREAD * _INITIAL_COUNT)
-        self.to(state.reference_tensor(features))
+        self.to(state.head_reference(features))
         self.features = features
 
     @classmethod
@@ -68,41 +69,46 @@ class DUQ(Predictor):
         """Build the model with the sizes that the data imply. ``options`` go to the constructor."""
         return cls(features, *describe(features, x, y, "classification", num_classes), **options)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Inputs) -> Tensor:
         r"""Return :math:`\log K`, ``(rows, classes)``. Logarithms stay useful where every :math:`K_c` underflows."""
         squared = (self._project(x) - self.sums / self.counts).square().mean(2)
         return (-squared / (2 * self.lengthscale**2)).clamp_min(-1e30)
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Inputs, y: Tensor) -> Tensor:
         """Return the mean binary cross-entropy and, in training mode, the gradient penalty."""
         penalised = self.training and self.penalty > 0 and torch.is_grad_enabled()
-        x = x.detach().requires_grad_() if penalised else x
+        if penalised:
+            if not isinstance(x, Tensor) or not x.is_floating_point():
+                raise ValueError("the gradient penalty needs x to be one tensor of floats; pass penalty=0")
+            x = x.detach().requires_grad_()
         log_kernel = self(x)
         log_complement = (-log_kernel.clamp_max(-1e-7).expm1()).log()
-        value = -torch.where(self._one_hot(y, len(x)).bool(), log_kernel, log_complement).mean()
+        value = -torch.where(self._one_hot(y, inputs.length(x)).bool(), log_kernel, log_complement).mean()
         if penalised:
-            slope = torch.autograd.grad(log_kernel.exp().sum(), x, create_graph=True)[0]
+            slope = torch.autograd.grad(log_kernel.exp().sum(), inputs.tensors(x), create_graph=True)[0]
             value = value + self.penalty * (slope.flatten(1).norm(dim=1) - 1).square().mean()
         return value
 
     @torch.no_grad()
-    def after_step(self, x: Tensor, y: Tensor) -> None:
+    def after_step(self, x: Inputs, y: Tensor) -> None:
         """Move the centroids towards this batch, as the network now sees it in evaluation mode."""
         with state.mode(self, training=False):
             projected = self._project(x)
-        members = self._one_hot(y, len(x)).to(projected)
+        members = self._one_hot(y, inputs.length(x)).to(projected)
+        counts = state.over_all_processes(members.sum(0)[:, None])
+        sums = state.over_all_processes(torch.einsum("rc,rcs->cs", members, projected).contiguous())
         # A class that is absent for long would otherwise decay to 0 / 0.
-        rate = (1 - self.momentum) * ((members.sum(0)[:, None] > 0) | (self.counts > 1e-6)).to(projected)
-        self.counts.lerp_(members.sum(0)[:, None], rate)
-        self.sums.lerp_(torch.einsum("rc,rcs->cs", members, projected), rate)
+        rate = (1 - self.momentum) * ((counts > 0) | (self.counts > 1e-6)).to(projected)
+        self.counts.lerp_(counts, rate)
+        self.sums.lerp_(sums, rate)
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         log_kernel = self(x)
         return ClassificationPrediction.from_draws(log_kernel.softmax(1)[None], -log_kernel.amax(1).expm1())
 
-    def _project(self, x: Tensor) -> Tensor:
-        hidden = self.features(x).to(self.weight.dtype)
+    def _project(self, x: Inputs) -> Tensor:
+        hidden = inputs.features(self.features, x).to(self.weight.dtype)
         with torch.autocast(self.weight.device.type, enabled=False):
             return functional.linear(hidden, self.weight.flatten(0, 1)).unflatten(1, self.weight.shape[:2])
 

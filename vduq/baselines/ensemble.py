@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from vduq import state, training
 from vduq.files import PathLike
+from vduq.inputs import Inputs
 from vduq.predictions import Prediction, mixture
-from vduq.predictor import Predictor
+from vduq.predictor import Predictor, Wrapper
 
 
-class DeepEnsemble(Predictor):
+class DeepEnsemble(Wrapper):
     """Several independently initialised networks, whose disagreement is the epistemic uncertainty.
 
     :meth:`fit` gives each member its own batch order, as the method prescribes. ``vduq.fit`` also works, and
@@ -33,7 +33,7 @@ class DeepEnsemble(Predictor):
         owned = [id(parameter) for member in members for parameter in member.parameters()]
         if len(set(owned)) < len(owned):
             raise ValueError("members must not share weights: build a new network for each")
-        super().__init__(members[0].task, members[0].num_outputs, members[0].input_shape)
+        super().__init__(members[0])
         self.members: Any = nn.ModuleList(members)
 
     def fit(
@@ -50,23 +50,10 @@ class DeepEnsemble(Predictor):
         self.eval()
         return histories
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        """Return the mean of the members' losses."""
-        return torch.stack([member.loss(x, y) for member in self.members]).mean()
+    def wrapped(self) -> list[Predictor]:
+        """Return the members."""
+        return list(self.members)
 
-    def before_epoch(self) -> None:
-        """Pass the start of an epoch on to the members that track it."""
-        for member in self.members:
-            getattr(member, "before_epoch", lambda: None)()
-
-    def after_step(self, x: Tensor, y: Tensor) -> None:
-        """Pass the end of a step on to the members that track it."""
-        for member in self.members:
-            getattr(member, "after_step", lambda x, y: None)(x, y)
-
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         return mixture([member.predict_batch(x) for member in self.members])
-
-    def _working_elements_per_row(self) -> int:
-        return sum(member._working_elements_per_row() for member in self.members)

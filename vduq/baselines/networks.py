@@ -1,13 +1,15 @@
 """Ordinary networks: a linear layer on the features, and no measure of what the model does not know."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vduq import checks, state
+from vduq import checks, inputs, state
+from vduq.inputs import Data, Inputs, RowShape
+from vduq.outputs.classes import as_probabilities
 from vduq.predictions import ClassificationPrediction, Prediction, RegressionPrediction
 from vduq.predictor import Predictor
 from vduq.sample import describe
@@ -22,9 +24,20 @@ def squared_errors(mean: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return (torch.where(observed, y, mean) - mean).square(), observed
 
 
-def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
-    """Return the mean cross-entropy for labels of shape ``(rows,)`` or ``(rows, 1)``."""
-    return functional.cross_entropy(logits, checks.target_shape("y", y, len(logits), 1)[:, 0].long())
+def cross_entropy(logits: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
+    """Return the mean cross-entropy for class indices or soft labels."""
+    if y.is_floating_point() or y.shape == logits.shape:
+        return row_mean(-(as_probabilities(y, logits.shape[1], logits.T).T * logits.log_softmax(1)).sum(1), weight)
+    labels = checks.target_shape("y", y, len(logits), 1)[:, 0].long()
+    return row_mean(functional.cross_entropy(logits, labels, reduction="none"), weight)
+
+
+def row_mean(losses: Tensor, weight: Tensor | None) -> Tensor:
+    """Return the mean of the rows' losses, each counted ``weight`` times."""
+    if weight is None:
+        return losses.mean()
+    weight = checks.target_shape("weight", weight, len(losses), 1)[:, 0].to(losses)
+    return losses @ weight / weight.sum().clamp_min(torch.finfo(losses.dtype).tiny)
 
 
 class LinearHeadNetwork(Predictor):
@@ -41,20 +54,20 @@ class LinearHeadNetwork(Predictor):
     VALUES_PER_OUTPUT: ClassVar[int] = 1
 
     def __init__(
-        self, features: nn.Module, num_features: int, num_outputs: int, input_shape: tuple[int, ...] | None = None
+        self, features: nn.Module, num_features: int, num_outputs: int, input_shape: RowShape | None = None
     ) -> None:
         super().__init__(self.TASK, num_outputs, input_shape)
         self.features = features
-        self.head = nn.Linear(num_features, self.VALUES_PER_OUTPUT * num_outputs).to(state.reference_tensor(features))
+        self.head = nn.Linear(num_features, self.VALUES_PER_OUTPUT * num_outputs).to(state.head_reference(features))
 
     @classmethod
-    def from_data(cls, features: nn.Module, x: Any, y: Any = None, *, num_classes: int | None = None) -> Self:
+    def from_data(cls, features: nn.Module, x: Data, y: Data = None, *, num_classes: int | None = None) -> Self:
         """Build the network with the sizes that the data imply. Arguments are as in ``VDUQ.from_data``."""
         return cls(features, *describe(features, x, y, cls.TASK, num_classes))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Inputs) -> Tensor:
         """Return the linear layer's output."""
-        return self.head(self.features(x)).to(self.head.weight.dtype)
+        return self.head(inputs.features(self.features, x).to(self.head.weight.dtype)).to(self.head.weight.dtype)
 
 
 class SoftmaxNetwork(LinearHeadNetwork):
@@ -62,11 +75,11 @@ class SoftmaxNetwork(LinearHeadNetwork):
 
     TASK = "classification"
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Inputs, y: Tensor, weight: Tensor | None = None) -> Tensor:
         """Return the mean cross-entropy."""
-        return cross_entropy(self(x), y)
+        return cross_entropy(self(x), y, weight)
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         return _softmax_prediction(self(x))
 
@@ -76,11 +89,11 @@ class SquaredErrorNetwork(LinearHeadNetwork):
 
     TASK = "regression"
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Inputs, y: Tensor, weight: Tensor | None = None) -> Tensor:
         """Return the mean squared error, summed over targets."""
-        return squared_errors(self(x), y)[0].sum(1).mean()
+        return row_mean(squared_errors(self(x), y)[0].sum(1), weight)
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         mean = self(x)
         return RegressionPrediction.from_columns(mean, torch.zeros_like(mean), torch.zeros_like(mean))
@@ -100,21 +113,21 @@ class GaussianNetwork(LinearHeadNetwork):
     VALUES_PER_OUTPUT = 2
     beta = 1.0
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Inputs, y: Tensor, weight: Tensor | None = None) -> Tensor:
         """Return the mean negative log-likelihood, summed over targets."""
         mean, variance = self._moments(x)
         errors, observed = squared_errors(mean, y)
         terms = 0.5 * (errors / variance + observed * (2 * math.pi * variance).log())
         if self.training:
             terms = terms.detach() + (terms - terms.detach()) * variance.detach() ** self.beta
-        return terms.sum(1).mean()
+        return row_mean(terms.sum(1), weight)
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         mean, variance = self._moments(x)
         return RegressionPrediction.from_columns(mean, torch.zeros_like(mean), variance)
 
-    def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _moments(self, x: Inputs) -> tuple[Tensor, Tensor]:
         mean, raw_std = self(x).chunk(2, dim=1)
         return mean, (functional.softplus(raw_std) + _MIN_STD).square()
 
@@ -130,27 +143,33 @@ class PlainNetwork(Predictor):
     """
 
     def __init__(self, network: nn.Module, num_outputs: int, *, task: str, noise_std: float = 1.0) -> None:
+        checks.one_of("task", task, ("regression", "classification"))
         super().__init__(task, num_outputs)
         checks.whole_number("num_outputs", num_outputs, minimum=2 if task == "classification" else 1)
         checks.positive("noise_std", noise_std)
         self.network, self.noise_std = network, noise_std
 
-    def forward(self, x: Tensor) -> Tensor:
+    @property
+    def first_network(self) -> nn.Module:
+        """The module that receives the inputs."""
+        return self.network
+
+    def forward(self, x: Inputs) -> Tensor:
         """Return the network's output."""
-        output = self.network(x)
+        output = inputs.scores(inputs.call(self.network, x))
         if output.shape[1:] != (self.num_outputs,):
             raise ValueError(f"network must return shape (rows, {self.num_outputs}); got {tuple(output.shape)}")
-        return output.to(state.reference_tensor(self).dtype)
+        return output.to(state.head_reference(self).dtype)
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Inputs, y: Tensor, weight: Tensor | None = None) -> Tensor:
         """Return the mean negative log-likelihood."""
         if self.task == "classification":
-            return cross_entropy(self(x), y)
+            return cross_entropy(self(x), y, weight)
         errors, observed = squared_errors(self(x), y)
         variance = self.noise_std**2
-        return 0.5 * (errors / variance + observed * math.log(2 * math.pi * variance)).sum(1).mean()
+        return row_mean(0.5 * (errors / variance + observed * math.log(2 * math.pi * variance)).sum(1), weight)
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         output = self(x)
         if self.task == "classification":

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vduq import checks, state
+from vduq import checks, inputs, state
 from vduq.baselines.networks import cross_entropy, squared_errors
-from vduq.gp.likelihoods import fixed_draws
+from vduq.inputs import Data, Inputs, RowShape
+from vduq.outputs import fixed_draws
 from vduq.predictions import ClassificationPrediction, Prediction, RegressionPrediction
 from vduq.predictor import Predictor
 from vduq.sample import describe
@@ -80,7 +81,7 @@ class SNGP(Predictor):
         features: nn.Module,
         num_features: int,
         num_outputs: int,
-        input_shape: tuple[int, ...] | None = None,
+        input_shape: RowShape | None = None,
         *,
         task: str,
         num_random_features: int = 1024,
@@ -88,6 +89,7 @@ class SNGP(Predictor):
         lengthscale: float | None = None,
         mean_field_factor: float = 25.0,
     ) -> None:
+        checks.one_of("task", task, ("regression", "classification"))
         super().__init__(task, num_outputs, input_shape)
         checks.whole_number("num_random_features", num_random_features)
         checks.positive("mean_field_factor", mean_field_factor, or_zero=True)
@@ -105,13 +107,13 @@ class SNGP(Predictor):
         self.register_buffer("error_sums", torch.zeros(num_outputs))
         self.register_buffer("counts", torch.zeros(num_outputs))
         self.register_buffer("draws", fixed_draws(num_outputs).mT)
-        self.to(state.reference_tensor(features))
+        self.to(state.head_reference(features))
         self.features = features
         self._root: Tensor | None = None
 
     @classmethod
     def from_data(
-        cls, features: nn.Module, x: Any, y: Any = None, *, task: str, num_classes: int | None = None, **options: Any
+        cls, features: nn.Module, x: Data, y: Data = None, *, task: str, num_classes: int | None = None, **options: Any
     ) -> Self:
         """Build the model with the sizes that the data imply. ``options`` go to the constructor."""
         return cls(features, *describe(features, x, y, task, num_classes), task=task, **options)
@@ -121,9 +123,9 @@ class SNGP(Predictor):
         for total in (self.gram, self.error_sums, self.counts):
             total.zero_()
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Inputs, y: Tensor) -> Tensor:
         """Return the mean cross-entropy or squared error. In training mode, add the batch to the precision."""
-        hidden = self.features(x)
+        hidden = inputs.features(self.features, x)
         with torch.autocast(self.gram.device.type, enabled=False):
             phi = self._random_features(hidden)
             if self.task == "classification":
@@ -132,24 +134,25 @@ class SNGP(Predictor):
                 errors, included = squared_errors(self.head(phi), y)
                 value = errors.sum(1).mean()
                 if self.training:
-                    self.error_sums += errors.detach().sum(0)
-                    self.counts += included.sum(0)
+                    self.error_sums += state.over_all_processes(errors.detach().sum(0))
+                    self.counts += state.over_all_processes(included.sum(0))
             if self.training:
                 rows = phi.detach() * included.T[:, :, None]
-                self.gram.baddbmm_(rows.mT, rows)
+                self.gram += state.over_all_processes(rows.mT @ rows)
         return value
 
-    def predict(self, x: Any, *, batch_size: int | None = None, detach: bool = True) -> Prediction:
+    def predict(self, x: Data, *, batch_size: int | None = None, detach: bool = True) -> Prediction:
         """Predict as :meth:`vduq.predictor.Predictor.predict` does, factorising the precision once per call."""
-        self._root = self._precision_root()
-        try:
-            return super().predict(x, batch_size=batch_size, detach=detach)
-        finally:
-            self._root = None
+        with state.exclusive(self.features):
+            self._root = self._precision_root()
+            try:
+                return super().predict(x, batch_size=batch_size, detach=detach)
+            finally:
+                self._root = None
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
-        hidden = self.features(x)
+        hidden = inputs.features(self.features, x)
         with torch.autocast(self.gram.device.type, enabled=False):
             phi = self._random_features(hidden)
             root = self._precision_root() if self._root is None else self._root

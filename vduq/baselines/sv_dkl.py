@@ -6,9 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vduq import checks, state
+from vduq import checks, inputs, state
 from vduq.baselines.networks import cross_entropy
-from vduq.gp import likelihoods, whitened
+from vduq.gp import whitened
+from vduq.inputs import Inputs, RowShape
+from vduq.outputs import fixed_draws
+from vduq.outputs.classes import TRAINING_DRAWS
 from vduq.predictions import ClassificationPrediction, Prediction
 from vduq.predictor import Predictor
 from vduq.sample import describe
@@ -46,7 +49,7 @@ class SVDKL(Predictor):
         features: nn.Module,
         num_features: int,
         num_outputs: int,
-        input_shape: tuple[int, ...] | None = None,
+        input_shape: RowShape | None = None,
         *,
         num_data: int,
         grid_size: int = 64,
@@ -56,7 +59,7 @@ class SVDKL(Predictor):
         checks.whole_number("grid_size", grid_size, minimum=8)
         self.num_data, self.spacing = num_data, 2 * _BOUND / (grid_size - 1)
         self.register_buffer("grid", torch.linspace(-_BOUND, _BOUND, grid_size))
-        self.register_buffer("draws", likelihoods.fixed_draws(num_features).mT)
+        self.register_buffer("draws", fixed_draws(num_features).mT)
         self.log_lengthscale = nn.Parameter(torch.tensor(_INITIAL_LENGTHSCALE).log())
         self.log_outputscale = nn.Parameter(torch.tensor(0.0))
         identity = torch.linalg.solve_triangular(self._prior_root().detach(), self.grid[:, None], upper=False)
@@ -73,9 +76,9 @@ class SVDKL(Predictor):
         options.setdefault("num_data", len(y))
         return cls(features, *sizes, **options)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Inputs) -> tuple[Tensor, Tensor]:
         """Return the mean and variance of each feature's GP, ``(rows, num_features)``."""
-        hidden = self.features(x).to(self.grid.dtype)
+        hidden = inputs.features(self.features, x).to(self.grid.dtype)
         with torch.autocast(self.grid.device.type, enabled=False):
             # Cubic interpolation needs two grid points on either side.
             reach = _BOUND - self.spacing
@@ -84,15 +87,15 @@ class SVDKL(Predictor):
             mean = (projection * self.q_mean[:, None]).sum(2)
             return mean.T, (projection @ self.q_root.tril()).square().sum(2).T
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Inputs, y: Tensor) -> Tensor:
         """Return the negative ELBO per training row."""
         mean, variance = self(x)
-        draws = mean.new_empty(likelihoods.TRAINING_DRAWS, *mean.shape).normal_() if self.training else self.draws
+        draws = mean.new_empty(TRAINING_DRAWS, *mean.shape).normal_() if self.training else self.draws
         logits = self._logits(mean, variance, draws)
-        data_fit = cross_entropy(logits.flatten(0, 1), checks.target_shape("y", y, len(x), 1).repeat(len(draws), 1))
+        data_fit = cross_entropy(logits.flatten(0, 1), checks.target_shape("y", y, len(mean), 1).repeat(len(draws), 1))
         return data_fit + whitened.kl_divergence(self.q_mean, self.q_root.tril()) / self.num_data
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Inputs) -> Prediction:
         """Predict one batch without checking it."""
         mean, variance = self(x)
         logit_variance = (variance * self.mixing.weight.square().mean(0)).sum(1)
@@ -105,7 +108,7 @@ class SVDKL(Predictor):
     def _prior_root(self) -> Tensor:
         correlation = (-0.5 * ((self.grid[:, None] - self.grid) / self.log_lengthscale.exp()).square()).exp()
         jitter = _JITTER * torch.eye(len(self.grid), dtype=self.grid.dtype, device=self.grid.device)
-        return torch.linalg.cholesky_ex(correlation + jitter).L * (0.5 * self.log_outputscale).exp()
+        return whitened.cholesky(correlation + jitter) * (0.5 * self.log_outputscale).exp()
 
     def _working_elements_per_row(self) -> int:
         return self.q_mean.numel()

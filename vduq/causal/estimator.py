@@ -10,8 +10,8 @@ from vduq import checks
 from vduq.causal.effects import Effects, average_effect_std, individual_effects, with_treatment
 from vduq.causal.recipe import fit_outcomes
 from vduq.estimators.base import TableEstimator, to_numpy
-from vduq.estimators.classification_recipe import fit_classification
-from vduq.estimators.preprocessing import centre_and_scale
+from vduq.estimators.encoding import centre_and_scale
+from vduq.estimators.fit_classification import fit_classification
 from vduq.estimators.regressor import check_targets
 from vduq.predictions import gaussian_half_width
 

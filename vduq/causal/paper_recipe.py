@@ -52,6 +52,7 @@ class VDUQEffects(NeuralMethod):
             task="classification" if self.binary_ else "regression",
             num_classes=2 if self.binary_ else None,
             num_inducing=self.num_inducing,
+            init="paper",
             kernel="matern12",
             lengthscale_prior=SmoothedBoxPrior(math.exp(-1), math.exp(1), sigma=0.1),
         )

@@ -15,18 +15,19 @@ from gpytorch.constraints import GreaterThan
 from gpytorch.likelihoods import GaussianLikelihood
 from torch import Tensor, nn
 
-from vduq.estimators.regression_recipe import BATCH_ROWS, INDUCING_POINTS, SAMPLE_ROWS, Rows, without_copies
-from vduq.estimators.schedule import Recipe, split_rows, train_in_steps
-from vduq.estimators.tuning import NOISE_FLOOR
+from vduq.causal.arm_kernel import ArmKernel
+from vduq.causal.arm_network import ArmNetwork
+from vduq.estimators.fit_regression import Rows, without_copies
+from vduq.estimators.settings import Recipe, split_rows
 from vduq.gp import InducingPointGP, conjugate
-from vduq.gp.arms import ArmKernel
 from vduq.gp.initialisation import spread_rows
 from vduq.model import VDUQ
-from vduq.networks import ArmNetwork
 from vduq.training import evaluate_loss
 from vduq.training.lbfgs import minimise
+from vduq.training.steps import train_in_steps
 
 _EVIDENCE_ROWS, _TUNING_POINTS = 5000, 150
+BATCH_ROWS, INDUCING_POINTS, SAMPLE_ROWS, NOISE_FLOOR = 256, 1024, 10_000, 1e-6
 _FIRST_ITERATIONS, _LATER_ITERATIONS, _ROUNDS = 20, 60, 2
 _SCALE_PENALTY, _DIRECTION_PENALTY = 3.0, 2.0
 # The prior standard deviation of a warp's log slopes. Few rows cannot place a jump.

@@ -5,6 +5,7 @@ from vduq.datasets.causal import CausalRows, CausalSplit, cemnist, ihdp, simulat
 from vduq.datasets.images import CIFAR10_CLASSES, cifar10, cifar100, mnist, standardise, svhn
 from vduq.datasets.sources import UCI_SETS, MissingDataError, data_dir, download
 from vduq.datasets.tables import read_table, split_target
+from vduq.datasets.text import clinc150
 from vduq.datasets.toy import grid, sinusoid, sinusoid_function, two_moons
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "cemnist",
     "cifar10",
     "cifar100",
+    "clinc150",
     "data_dir",
     "download",
     "grid",

@@ -91,6 +91,13 @@ SOURCES: dict[str, list[Source]] = {
             "cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
         )
     ],
+    "clinc150": [
+        Source(
+            "https://raw.githubusercontent.com/clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de/data/data_full.json",
+            ("clinc150/data_full.json",),
+            "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
+        )
+    ],
     "libsvm": [
         Source(f"https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/{name}", (f"libsvm/{name}",))
         for name in LIBSVM_SETS

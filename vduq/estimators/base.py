@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from vduq import state
-from vduq.estimators.preprocessing import TableEncoder
-from vduq.estimators.schedule import Recipe
+from vduq.estimators.encoding import TableEncoder
+from vduq.estimators.settings import Recipe
 from vduq.model import VDUQ
 
 

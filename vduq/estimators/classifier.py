@@ -12,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 from vduq import checks
 from vduq.estimators import conformal
 from vduq.estimators.base import TableEstimator, to_numpy
-from vduq.estimators.classification_recipe import fit_classification
+from vduq.estimators.fit_classification import fit_classification
 from vduq.predictions import ClassificationPrediction
 
 MAX_CLASSES = 1000

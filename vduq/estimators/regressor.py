@@ -11,8 +11,8 @@ from torch import Tensor
 from vduq import checks
 from vduq.estimators import conformal
 from vduq.estimators.base import TableEstimator, to_numpy
-from vduq.estimators.preprocessing import centre_and_scale
-from vduq.estimators.regression_recipe import fit_regression
+from vduq.estimators.encoding import centre_and_scale
+from vduq.estimators.fit_regression import fit_regression
 from vduq.predictions import RegressionPrediction, gaussian_half_width
 
 MAX_TARGETS = 100

@@ -132,7 +132,7 @@ def scales_of(study: str) -> tuple[str, ...]:
 
 def _module(study: str) -> ModuleType:
     checks.one_of("study", study, STUDIES)
-    return importlib.import_module(f"vduq.experiments.{study}")
+    return importlib.import_module(f"vduq.experiments.studies.{study}")
 
 
 def _plan(study: str, scale: str, results_dir: PathLike | None, only: Collection[str]) -> dict[Path, Configuration]:

@@ -26,6 +26,8 @@ def condition(gp: InducingPointGP, features: Tensor, targets: Tensor, noise: Ten
         noise: Their noise variances, or anything that broadcasts to them.
         reset: Start from the prior. With ``False`` the rows are added to those that :math:`q` already holds.
     """
+    if gp.shared:
+        raise ValueError("outputs that share a posterior covariance cannot be conditioned; build with shared=False")
     mean = gp.q.variational_mean.double().unsqueeze(2)
     if reset:
         precision = torch.eye(mean.shape[1]).to(mean).repeat(len(mean), 1, 1)

@@ -5,11 +5,12 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from vduq.gp import kernels
+from vduq import checks
+from vduq.gp import kernels, whitened
 from vduq.gp.inducing import InducingPointGP
 
 _ROWS_PER_PASS = 512
-# Up to here the number of operations matters more than their size, and one that subtracts beats nine that multiply.
+# For this few rows, one call of cdist is faster than the nine small operations of the matrix-product formula.
 _FEW_ROWS = 4
 
 
@@ -39,13 +40,14 @@ class FrozenGP(nn.Module):
         self.kernel_name, self.jitter = gp.kernel_name, gp.jitter
         self.kernel = None if gp.kernel_name else copy.deepcopy(gp.covar_module)
         root = gp.factorise(inducing[:1])[0].cpu().double()
+        checks.finite("the factorised kernel matrix of the inducing points", root)
         q_root = gp.q_root.cpu().double()
         eigenvalues, eigenvectors = torch.linalg.eigh(q_root @ q_root.mT)
         basis = torch.linalg.solve_triangular(root, eigenvectors.mT, upper=False, left=False)
         tensors = {
-            "mean_weights": gp.q.variational_mean.cpu().double()[:, None] @ eigenvectors,
+            "mean_weights": whitened.by_kernel(gp.q.variational_mean.cpu().double(), len(root)) @ eigenvectors,
             "variance_weights": (eigenvalues - 1)[:, None],
-            "constant": gp.mean_module.constant[:, None, None],
+            "constant": whitened.by_kernel(gp.mean_module.constant[:, None], len(root)),
         }
         if gp.kernel_name is None:
             tensors |= {"points": inducing, "basis": basis}
@@ -76,9 +78,9 @@ class FrozenGP(nn.Module):
                 kernels.diagonal(self.kernel, features.clamp(-kernels.FAR, kernels.FAR), len(self.basis))[:, None]
                 + self.jitter
             )
-        mean = torch.baddbmm(self.constant, self.mean_weights, coordinates)
+        mean = torch.baddbmm(self.constant, self.mean_weights, coordinates).flatten(0, 1)
         variance = torch.baddbmm(prior_variance, self.variance_weights, coordinates * coordinates)
-        return mean.squeeze(1), variance.relu_().squeeze(1)
+        return mean, variance.relu_().squeeze(1).expand_as(mean)
 
     def paired_covariance(self, a: Tensor, b: Tensor) -> Tensor:
         """Return the posterior covariance of each row of ``a`` with the same row of ``b``, ``(outputs, rows)``."""

@@ -9,12 +9,26 @@ from gpytorch.means import ConstantMean
 from gpytorch.models import ApproximateGP
 from gpytorch.priors import Prior
 from gpytorch.variational import CholeskyVariationalDistribution, VariationalStrategy
-from torch import Tensor
+from linear_operator.operators import CholLinearOperator, TriangularLinearOperator
+from torch import Tensor, nn
 
 from vduq import checks
 from vduq.gp import kernels, whitened
 
 _INITIAL_MEAN_STD = 1e-3
+
+
+class _SharedCovariance(CholeskyVariationalDistribution):
+    """A mean for each output, and one covariance for them all."""
+
+    def __init__(self, num_inducing: int, batch_shape: torch.Size) -> None:
+        super().__init__(num_inducing, torch.Size([1]))
+        self.batch_shape = batch_shape
+        self.variational_mean = nn.Parameter(torch.zeros(*batch_shape, num_inducing))
+
+    def forward(self) -> MultivariateNormal:
+        root = self.chol_variational_covar.tril().expand(*self.batch_shape, -1, -1)
+        return MultivariateNormal(self.variational_mean, CholLinearOperator(TriangularLinearOperator(root)))
 
 
 class InducingPointGP(ApproximateGP):
@@ -33,6 +47,7 @@ class InducingPointGP(ApproximateGP):
         lengthscale_prior: A GPyTorch prior for a named kernel's length scale.
         jitter: Added to every prior variance. By default 1e-4 in single precision and 1e-6 in double. It is part
             of the model, so converting the model's precision later does not change it.
+        shared: Give all outputs one kernel and one :math:`S`. A step then costs one factorisation, not one for each.
     """
 
     def __init__(
@@ -44,6 +59,7 @@ class InducingPointGP(ApproximateGP):
         lengthscale: float = 1.0,
         lengthscale_prior: Prior | None = None,
         jitter: float | None = None,
+        shared: bool = False,
     ) -> None:
         checks.whole_number("num_outputs", num_outputs)
         checks.positive("lengthscale", lengthscale)
@@ -52,14 +68,15 @@ class InducingPointGP(ApproximateGP):
         if jitter is None:
             jitter = 1e-6 if inducing_points.dtype == torch.float64 else 1e-4
         checks.positive("jitter", jitter)
-        batch = torch.Size([num_outputs])
-        q = CholeskyVariationalDistribution(len(inducing_points), batch_shape=batch)
+        checks.flag("shared", shared)
+        batch, num_kernels = torch.Size([num_outputs]), 1 if shared else num_outputs
+        q = (_SharedCovariance if shared else CholeskyVariationalDistribution)(len(inducing_points), batch)
         super().__init__(VariationalStrategy(self, inducing_points.detach(), q, jitter_val=jitter))
-        self.num_outputs = num_outputs
+        self.num_outputs, self.num_kernels = num_outputs, num_kernels
         self.jitter = jitter
         self.kernel_name = kernel if isinstance(kernel, str) else None
         self.mean_module = ConstantMean(batch_shape=batch)
-        self.covar_module = _resolve_kernel(kernel, num_outputs, lengthscale_prior)
+        self.covar_module = _resolve_kernel(kernel, num_kernels, lengthscale_prior)
         self.to(inducing_points.device, inducing_points.dtype)
         for part in self.covar_module.modules():
             if getattr(part, "has_lengthscale", False) and not part.raw_lengthscale.any():
@@ -76,6 +93,9 @@ class InducingPointGP(ApproximateGP):
     def __call__(self, inputs: Tensor, prior: bool = False, **options: Any) -> MultivariateNormal:
         """Run GPyTorch's forward pass, then drop its caches: they survive weight edits and break ``deepcopy``."""
         try:
+            # GPyTorch takes the number of outputs from the inputs or the kernel, and a shared kernel does not have it.
+            if self.shared:
+                inputs = inputs.expand(self.num_outputs, *inputs.shape[-2:])
             return super().__call__(inputs, prior=prior, **options)
         finally:
             self.variational_strategy._clear_cache()
@@ -92,8 +112,13 @@ class InducingPointGP(ApproximateGP):
 
     @property
     def q_root(self) -> Tensor:
-        """The lower-triangular factor of :math:`S`, ``(outputs, m, m)``."""
+        """The lower-triangular factor of :math:`S`: ``(outputs, m, m)``, or ``(1, m, m)`` if it is shared."""
         return self.q.chol_variational_covar.tril()
+
+    @property
+    def shared(self) -> bool:
+        """Whether several outputs share one kernel and one :math:`S`."""
+        return self.num_kernels < self.num_outputs
 
     def factorise(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return :math:`L` and :math:`k(Z, z)`, in double precision: close inducing points need it."""
@@ -104,7 +129,7 @@ class InducingPointGP(ApproximateGP):
         if self.kernel_name is not None:
             return self.covar_module.outputscale.unsqueeze(1) + self.jitter
         bounded = features.clamp(-kernels.FAR, kernels.FAR)
-        return kernels.diagonal(self.covar_module, bounded, self.num_outputs) + self.jitter
+        return kernels.diagonal(self.covar_module, bounded, self.num_kernels) + self.jitter
 
     def marginals(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the posterior mean and variance at each row, both ``(outputs, rows)``."""
@@ -140,7 +165,8 @@ class InducingPointGP(ApproximateGP):
         covariance = self.prior_covariance(features, len(features))
         covariance = covariance + result.spread.mT @ result.spread - result.projection.mT @ result.projection
         covariance.diagonal(dim1=1, dim2=2).add_(self.jitter)
-        return result.mean.to(features.dtype) + self.mean_module.constant.unsqueeze(1), covariance
+        mean = result.mean.to(features.dtype) + self.mean_module.constant.unsqueeze(1)
+        return mean, covariance.expand(len(mean), -1, -1)
 
     def kl_divergence(self) -> Tensor:
         """Return the KL divergence from :math:`q(v)` to its prior, summed over outputs."""
@@ -155,7 +181,7 @@ class InducingPointGP(ApproximateGP):
         """Return the kernel between the first ``count`` points and all of them, in double precision."""
         if self.kernel_name is None:
             points = points.to(kernels.widest_float(points.device)).clamp(-kernels.FAR, kernels.FAR)
-            return kernels.dense(self.covar_module, points[:count], points, self.num_outputs)
+            return kernels.dense(self.covar_module, points[:count], points, self.num_kernels)
         _, squared = kernels.leading_distances(points, count)
         scale = self.covar_module.outputscale[:, None, None]
         return scale * kernels.correlation(self.kernel_name, squared, *self.kernel_shape())
@@ -165,7 +191,7 @@ class InducingPointGP(ApproximateGP):
         return self.prior_covariance(torch.cat([inducing, features]), len(inducing))
 
     def _add_prior(self, mean: Tensor, change: Tensor, prior_variance: Tensor) -> tuple[Tensor, Tensor]:
-        return mean + self.mean_module.constant.unsqueeze(1), (prior_variance + change).clamp_min(0)
+        return mean + self.mean_module.constant.unsqueeze(1), (prior_variance + change).clamp_min(0).expand_as(mean)
 
 
 def _resolve_kernel(kernel: str | Kernel, num_outputs: int, lengthscale_prior: Prior | None) -> Kernel:

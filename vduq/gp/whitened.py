@@ -2,7 +2,9 @@ r"""The whitened sparse GP's equations, and their derivatives written out for a 
 
 With :math:`LL^\top = K_{ZZ} + \text{jitter}\,I`, :math:`A = L^{-1}K_{Zz}` and :math:`q(v) = N(\mu, RR^\top)`, the
 posterior mean is :math:`A^\top\mu` and the variance differs from the prior's by the column sums of
-:math:`(R^\top A)^2 - A^2`. ``blocks`` is :math:`[K_{ZZ} \mid K_{Zz}]`, of shape ``(outputs, m, m + rows)``.
+:math:`(R^\top A)^2 - A^2`. ``blocks`` is :math:`[K_{ZZ} \mid K_{Zz}]`, of shape ``(kernels, m, m + rows)``.
+There is a kernel and an :math:`R` for each output, or one of each that all outputs share. Means are
+``(outputs, rows)``, and variances ``(kernels, rows)``.
 """
 
 from typing import Any, NamedTuple
@@ -26,19 +28,29 @@ def factorise(blocks: Tensor, jitter: float) -> tuple[Tensor, Tensor]:
     """Return :math:`L` and :math:`K_{Zz}`."""
     m = blocks.shape[1]
     own = torch.add(blocks[:, :, :m], torch.eye(m, dtype=blocks.dtype, device=blocks.device), alpha=jitter)
-    # The unchecked factorisation does not wait for the device. A failure shows as a non-finite loss.
-    return torch.linalg.cholesky_ex(own).L, blocks[:, :, m:]
+    return cholesky(own), blocks[:, :, m:]
+
+
+def cholesky(matrix: Tensor) -> Tensor:
+    """Return the Cholesky factor, or NaN where there is none. Raising an error would wait for the device."""
+    root, failed = torch.linalg.cholesky_ex(matrix)
+    return root.masked_fill((failed != 0)[..., None, None], torch.nan)
 
 
 def posterior(blocks: Tensor, q_mean: Tensor, q_root: Tensor, jitter: float) -> Whitened:
     """Factorise in the precision of ``blocks``, and do the rest in that of ``q_mean``."""
-    cholesky, cross = factorise(blocks, jitter)
-    cholesky = cholesky.to(q_mean.dtype)
-    projection = torch.linalg.solve_triangular(cholesky, cross.to(q_mean.dtype), upper=False)
+    root, cross = factorise(blocks, jitter)
+    root = root.to(q_mean.dtype)
+    projection = torch.linalg.solve_triangular(root, cross.to(q_mean.dtype), upper=False)
     spread = torch.bmm(q_root.mT, projection)
-    mean = torch.bmm(q_mean.unsqueeze(1), projection).squeeze(1)
+    mean = torch.bmm(by_kernel(q_mean, len(blocks)), projection).flatten(0, 1)
     change = torch.addcmul(spread * spread, projection, projection, value=-1).sum(1)
-    return Whitened(mean, change, cholesky, projection, spread)
+    return Whitened(mean, change, root, projection, spread)
+
+
+def by_kernel(values: Tensor, kernels: int) -> Tensor:
+    """Return ``(outputs, n)`` as ``(kernels, outputs of each kernel, n)``."""
+    return values.unsqueeze(0 if kernels == 1 else 1)
 
 
 def kl_divergence(q_mean: Tensor, q_root: Tensor) -> Tensor:
@@ -62,18 +74,21 @@ class TrainingPosterior(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_mean: Tensor, d_change: Tensor, d_kl: Tensor) -> tuple[Tensor | None, ...]:
         """Return the gradients of ``blocks``, ``q_mean`` and ``raw_root``."""
-        q_mean, q_root, cholesky, projection, spread = ctx.saved_tensors
+        q_mean, q_root, root, projection, spread = ctx.saved_tensors
         with torch.autocast(q_mean.device.type, enabled=False):
             twice = 2 * d_change.unsqueeze(1)
             d_spread = spread * twice
             d_projection = torch.bmm(q_root, d_spread).addcmul_(projection, twice, value=-1)
-            d_projection.addcmul_(q_mean.unsqueeze(2), d_mean.unsqueeze(1))
-            d_q_mean = torch.bmm(projection, d_mean.unsqueeze(2)).squeeze(2).addcmul_(q_mean, d_kl)
+            d_mean = by_kernel(d_mean, len(q_root))
+            d_projection.baddbmm_(by_kernel(q_mean, len(q_root)).mT, d_mean)
+            d_q_mean = torch.bmm(d_mean, projection.mT).flatten(0, 1).addcmul_(q_mean, d_kl)
+            if len(q_root) < len(q_mean):
+                d_kl = d_kl * len(q_mean)
             d_root = torch.bmm(projection, d_spread.mT).tril_().addcmul_(q_root, d_kl)
             d_root.diagonal(dim1=1, dim2=2).addcdiv_(d_kl, q_root.diagonal(dim1=1, dim2=2), value=-1)
             # Through the solve and the Cholesky factor together. K_ZZ is symmetric, so its gradient need not be.
             lower = torch.bmm(d_projection, projection.mT).tril_().neg_()
             lower.diagonal(dim1=1, dim2=2).mul_(0.5)
-            own = torch.linalg.solve_triangular(cholesky, lower, upper=False, left=False)
-            d_blocks = torch.linalg.solve_triangular(cholesky.mT, torch.cat([own, d_projection], 2), upper=True)
+            own = torch.linalg.solve_triangular(root, lower, upper=False, left=False)
+            d_blocks = torch.linalg.solve_triangular(root.mT, torch.cat([own, d_projection], 2), upper=True)
         return d_blocks, d_q_mean, d_root, None

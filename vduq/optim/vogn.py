@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad_and_value, vmap
 
+from vduq import inputs
+from vduq.inputs import Batch, Inputs
 from vduq.optim.core import Measured
 from vduq.optim.vadam import Vprop
 
@@ -19,8 +21,8 @@ class _Loss(nn.Module):
         super().__init__()
         self.model, self.criterion = model, criterion
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.model.loss(x, y) if self.criterion is None else self.criterion(self.model(x), y)
+    def forward(self, x: Inputs, y: Tensor) -> Tensor:
+        return self.model.loss(x, y) if self.criterion is None else self.criterion(inputs.call(self.model, x), y)
 
 
 class VOGN(Vprop):
@@ -33,8 +35,18 @@ class VOGN(Vprop):
     Rows must not interact, so batch normalisation and spectral layers must be in evaluation mode.
     """
 
+    def step_on_batch(self, model: nn.Module, batch: Batch) -> Tensor:
+        """Take one step on the model's own loss. ``vduq.fit`` calls this in place of ``step(closure)``."""
+        return self.step(model, batch.x, batch.y, weight=batch.weight)
+
     def step(  # type: ignore[override]
-        self, model: nn.Module, x: Tensor, y: Tensor, criterion: Callable[[Tensor, Tensor], Tensor] | None = None
+        self,
+        model: nn.Module,
+        x: Inputs,
+        y: Tensor,
+        criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
+        *,
+        weight: Tensor | None = None,
     ) -> Tensor:
         """Take one step on a batch, and return its loss.
 
@@ -44,6 +56,7 @@ class VOGN(Vprop):
             y: Targets.
             criterion: Maps the model's output and the targets to the mean negative log-likelihood. By default
                 the model's own ``loss(x, y)`` is used.
+            weight: How many rows each row counts as.
         """
         loss = _Loss(model, criterion)
         trained = {parameter for _, parameters in self._trainable() for parameter in parameters}
@@ -51,23 +64,26 @@ class VOGN(Vprop):
         if not named:
             raise ValueError("model must own the parameters that this optimiser was given")
 
-        def one_row(weights: dict[str, Tensor], row: Tensor, target: Tensor) -> Tensor:
-            return functional_call(loss, weights, (row[None], target[None]))
+        def one_row(weights: dict[str, Tensor], row: Inputs, target: Tensor) -> Tensor:
+            return functional_call(loss, weights, (inputs.each(lambda values: values[None], row), target[None]))
 
         per_row = vmap(grad_and_value(one_row), in_dims=(None, 0, 0), randomness="different")
         rows = max(1, _GRADIENT_ENTRIES // sum(parameter.numel() for parameter in trained))
+        counts = torch.ones(len(y), dtype=torch.float64) if weight is None else weight
+        shares = counts / counts.sum().clamp_min(1e-30)
 
         @torch.no_grad()
         def evaluate() -> tuple[Tensor, Measured]:
             weights = {name: parameter.detach() for name, parameter in named.items()}
             total: Any = 0
             sums: dict[str, Any] = dict.fromkeys(named, (0, 0))
-            for batch in zip(x.split(rows), y.split(rows), strict=True):
-                gradients, values = per_row(weights, *batch)
-                total = total + values.sum()
-                for name, gradient in gradients.items():
-                    sums[name] = sums[name][0] + gradient.sum(0), sums[name][1] + gradient.square().sum(0)
-            return total / len(x), {named[name]: (g / len(x), h / len(x)) for name, (g, h) in sums.items()}
+            for batch, targets, share in zip(inputs.split(x, rows), y.split(rows), shares.split(rows), strict=True):
+                gradients, values = per_row(weights, batch, targets)
+                total = total + values @ share.to(values)
+                for name, each in gradients.items():
+                    moments = (torch.tensordot(share.to(each), moment, 1) for moment in (each, each.square()))
+                    sums[name] = tuple(old + new for old, new in zip(sums[name], moments, strict=True))
+            return total, {named[name]: moments for name, moments in sums.items()}
 
         return self._step_on_draws(evaluate)
 

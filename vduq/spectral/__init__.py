@@ -1,12 +1,15 @@
 """Soft spectral normalisation: a cap on how much each layer can stretch its input."""
 
+from vduq.spectral.attention import SpectralAttention
 from vduq.spectral.batch_norm import SpectralBatchNorm
 from vduq.spectral.convolution import SpectralConv
+from vduq.spectral.coverage import unbounded
 from vduq.spectral.layer import SpectralLayer
 from vduq.spectral.linear import SpectralLinear
 from vduq.spectral.network import constrain, fold, lipschitz_constants, refresh_batch_norm
 
 __all__ = [
+    "SpectralAttention",
     "SpectralBatchNorm",
     "SpectralConv",
     "SpectralLayer",
@@ -15,4 +18,5 @@ __all__ = [
     "fold",
     "lipschitz_constants",
     "refresh_batch_norm",
+    "unbounded",
 ]

@@ -1,6 +1,7 @@
 """Spectral normalisation of batch normalisation (Section 3.1 of the paper)."""
 
 import copy
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +42,7 @@ class SpectralBatchNorm(SpectralLayer):
         if layer.running_var is None:
             raise ValueError("layer must track running statistics: without them it has no Lipschitz constant")
         self.num_features, self.eps, self.momentum = layer.num_features, layer.eps, momentum
-        self._plain_type = type(layer)
+        self._plain_type = next(kind for kind in get_args(BatchNorm) if isinstance(layer, kind))
         if layer.affine:
             self.register_parameter("weight", layer.weight)
         else:
@@ -53,7 +54,7 @@ class SpectralBatchNorm(SpectralLayer):
 
     def estimate(self) -> Tensor:
         """Return the stored weight's constant under the running variance."""
-        return batch_norm_constant(self.weight, self.running_var, self.eps)
+        return batch_norm_constant(self.stored, self.running_var, self.eps)
 
     def lipschitz_constant(self) -> float:
         """Return the constant of the layer as it is applied in evaluation mode."""
@@ -65,6 +66,12 @@ class SpectralBatchNorm(SpectralLayer):
         return functional.batch_norm(
             x, self.running_mean, self.running_var, weight, self.bias, self.training, self.momentum, self.eps
         )
+
+    def reset_parameters(self) -> None:
+        """Start again from the identity, with no running statistics."""
+        for tensor, value in ((self.stored, 1), (self.bias, 0), (self.running_var, 1), (self.running_mean, 0)):
+            if tensor is not None:
+                nn.init.constant_(tensor, value)
 
     def folded(self) -> nn.Module:
         """Return the torch layer that computes what this one does in evaluation mode."""

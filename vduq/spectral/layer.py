@@ -5,8 +5,12 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from vduq import checks
+from vduq import checks, state
 from vduq.spectral import power
+
+# If the estimate is below this share of a lower bound on the norm, the weight was replaced since the last iteration.
+_STALE = 0.95
+_OUR_SETTINGS = ("bound", "power_iterations", "input_size")
 
 
 class SpectralLayer(nn.Module):
@@ -14,15 +18,36 @@ class SpectralLayer(nn.Module):
 
     :math:`\sigma` is the layer's Lipschitz constant and :math:`\kappa` the ``bound``. Gradients flow through
     :math:`\sigma`, the stored weight is never overwritten, and the bias is free.
+
+    Attributes:
+        weight: The stored parameter, which may be initialised, loaded or edited. During the forward pass of a network
+            from ``constrain``, or of a model's network, it is the capped weight, so that the cap holds for a parent
+            that reads it and never calls the layer.
     """
 
-    weight: Tensor
     bias: Tensor | None
 
     def __init__(self, bound: float) -> None:
         super().__init__()
         checks.positive("spectral_bound", bound)
         self.bound = float(bound)
+
+    @property
+    def stored(self) -> Tensor:
+        """The weight before the cap."""
+        found = self._parameters["weight"] if "weight" in self._parameters else self._buffers.get("weight")
+        if found is None:
+            raise AttributeError("weight")
+        return found
+
+    @property
+    def weight(self) -> Tensor:  # noqa: D102
+        stored = self.stored
+        return self.weight_for_forward() if state.in_forward() else stored
+
+    def weight_for_forward(self) -> Tensor:
+        """Return the weight as it is applied in this forward pass."""
+        return self.normalized_weight()
 
     def estimate(self) -> Tensor:
         """Return the differentiable estimate of the stored weight's Lipschitz constant."""
@@ -38,16 +63,17 @@ class SpectralLayer(nn.Module):
 
     def normalized_weight(self) -> Tensor:
         """Return the weight as it is applied."""
-        return self.weight * (self.bound / self.estimate().clamp_min(self.bound))
+        return self.stored * (self.bound / self.estimate().clamp_min(self.bound))
 
     def extra_repr(self) -> str:
         """Describe the layer when it is printed."""
-        return f"weight={tuple(self.weight.shape)}, bound={self.bound}"
+        return f"weight={tuple(self.stored.shape)}, bound={self.bound}"
 
     def _fill(self, plain: nn.Module) -> nn.Module:
-        plain.weight = nn.Parameter(self.normalized_weight().detach())
+        with state.mode(self, training=False):
+            plain.weight = nn.Parameter(self.normalized_weight().detach(), self.stored.requires_grad)
         plain.bias = copy.deepcopy(self.bias)  # type: ignore[assignment]
-        return plain.train(self.training)
+        return carry_over(self, plain)
 
 
 class PowerIterationLayer(SpectralLayer):
@@ -62,8 +88,8 @@ class PowerIterationLayer(SpectralLayer):
         self.power_iterations = power_iterations
         self.register_parameter("weight", layer.get_parameter("weight"))
         self.register_parameter("bias", None if layer.bias is None else layer.get_parameter("bias"))
-        self.register_buffer("v", self.weight.new_zeros(input_shape))
-        self.register_buffer("u", self.weight.new_zeros(()))
+        self.register_buffer("v", self.stored.new_zeros(input_shape))
+        self.register_buffer("u", self.stored.new_zeros(()))
         self.train(layer.training)
 
     def operator(self, vector: Tensor) -> Tensor:
@@ -79,10 +105,26 @@ class PowerIterationLayer(SpectralLayer):
         """Run the iteration to convergence. Call this after editing the weight by hand."""
         self.u, self.v = power.leading_vectors(self.operator, self.transpose, self.v)
 
+    def settle(self) -> None:
+        """Run the iteration to convergence, if the weight has moved away from the vectors."""
+        self.u, self.v = self._suitable_vectors()
+
     def estimate(self) -> Tensor:
-        r"""Return :math:`u^\top A v`."""
+        r"""Return :math:`u^\top A v`. Outside training, vectors that no longer suit the weight are found afresh."""
+        u, v = (self.u, self.v) if self.training or torch.compiler.is_compiling() else self._suitable_vectors()
         # Copies, because a second forward pass may update the buffers before this one's backward pass.
-        return torch.dot(self.u.reshape(-1).clone(), self.operator(self.v.clone()).reshape(-1))
+        return torch.dot(u.reshape(-1).clone(), self.operator(v.clone()).reshape(-1))
+
+    @torch.no_grad()
+    def _suitable_vectors(self) -> tuple[Tensor, Tensor]:
+        image = self.transpose(self.u)
+        stale = torch.dot(image.reshape(-1), self.v.reshape(-1)) < _STALE * image.norm()
+        return power.leading_vectors(self.operator, self.transpose, self.v) if stale else (self.u, self.v)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights, as torch's linear and convolution layers do."""
+        nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
+        self.converge()
 
     @torch.no_grad()
     def lipschitz_constant(self) -> float:
@@ -92,7 +134,7 @@ class PowerIterationLayer(SpectralLayer):
 
     def weight_for_forward(self) -> Tensor:
         """Advance the iteration if training, and return the weight as it is applied."""
-        with torch.autocast(self.weight.device.type, enabled=False):
+        with torch.autocast(self.stored.device.type, enabled=False):
             if self.training:
                 self._iterate()
             return self.normalized_weight()
@@ -105,3 +147,11 @@ class PowerIterationLayer(SpectralLayer):
             u = power.unit(self.operator(v), u)
         self.u.copy_(u)
         self.v.copy_(v)
+
+
+def carry_over(old: nn.Module, new: nn.Module) -> nn.Module:
+    """Give a layer the mode and the hooks of the one that it replaces, and any attributes that its owner added."""
+    for name, value in vars(old).items():
+        if name.startswith("_forward_") or not (name.startswith("_") or hasattr(new, name) or name in _OUR_SETTINGS):
+            vars(new)[name] = value
+    return new.train(old.training)

@@ -36,17 +36,17 @@ class SpectralLinear(PowerIterationLayer):
 
     def operator(self, vector: Tensor) -> Tensor:
         """Apply the stored weight, without the bias."""
-        return torch.mv(self.weight, vector)
+        return torch.mv(self.stored, vector)
 
     def transpose(self, vector: Tensor) -> Tensor:
         """Apply the transposed weight."""
-        return torch.mv(self.weight.T, vector)
+        return torch.mv(self.stored.T, vector)
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
         """Apply the layer. ``weight`` is for ``bind``, which has then advanced the iteration already."""
         if weight is None:
             alone = _can_share_a_step([self])
-            weight = _IterateAndCap.apply([self], self.weight)[0] if alone else self.weight_for_forward()
+            weight = _IterateAndCap.apply([self], self.stored)[0] if alone else self.weight_for_forward()
         return functional.linear(x, weight, self.bias)
 
     def folded(self) -> nn.Module:
@@ -62,7 +62,7 @@ def bind(layers: Iterable[nn.Module]) -> list[Callable[[Tensor], Tensor]]:
     """
     listed: list[Any] = list(layers)
     if all(isinstance(layer, SpectralLinear) for layer in listed) and _can_share_a_step(listed):
-        weights = _IterateAndCap.apply(listed, *(layer.weight for layer in listed))
+        weights = _IterateAndCap.apply(listed, *(layer.stored for layer in listed))
         return [partial(layer, weight=weight) for layer, weight in zip(listed, weights, strict=True)]
     return listed
 

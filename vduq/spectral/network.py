@@ -1,26 +1,30 @@
 """Spectral normalisation of a whole network."""
 
 import copy
-from collections.abc import Callable, Collection
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from vduq import checks, state
+from vduq import checks, inputs, state
+from vduq.inputs import Data, Placement
+from vduq.spectral.attention import SpectralAttention
 from vduq.spectral.batch_norm import BatchNorm, SpectralBatchNorm, batch_norm_constant
 from vduq.spectral.convolution import SpectralConv
-from vduq.spectral.layer import SpectralLayer
+from vduq.spectral.coverage import BATCH_NORMS, CONVOLUTIONS, capped_share, plain_type
+from vduq.spectral.layer import SpectralLayer, carry_over
 from vduq.spectral.linear import SpectralLinear
 
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d)
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+# These only call their children, if they are called at all.
+_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 def constrain(
     module: nn.Module,
     spectral_bound: float,
-    example_input: Any,
+    example_input: Data,
     *,
     batch_norm: bool = True,
     power_iterations: int = 1,
@@ -28,16 +32,21 @@ def constrain(
 ) -> nn.Module:
     """Return a copy of ``module`` in which no linear, convolution or batch-norm layer exceeds the bound.
 
+    That includes transposed convolutions, attention's projections, and subclasses that add nothing. Other layers are
+    left as they are, and :func:`unbounded` names them. Attention and layer normalisation have no global bound, so
+    capping a transformer limits its weights and guarantees nothing about its distances.
+
     Args:
         module: Any network. It is left as it is.
         spectral_bound: The cap on each layer's Lipschitz constant.
-        example_input: A batch of the largest size that the network will see. A convolution's norm depends on it.
+        example_input: A batch of the largest size that the network will see, or a ``DataLoader`` of such. A
+            convolution's norm depends on it.
         batch_norm: Pass ``False`` to leave batch normalisation free.
         power_iterations: Updates of each norm's estimate per training step.
         skip: Names or types of modules to leave free, with everything inside them.
 
-    Raises:
-        ValueError: If a layer has weights that cannot be bounded and is not in ``skip``.
+    Warns:
+        UserWarning: If nothing was skipped, and yet most of the weights outside the embeddings have no cap.
 
     Example:
         >>> import torch
@@ -56,46 +65,52 @@ def constrain(
         free |= {part for part in copied.modules() if isinstance(part, BatchNorm)}
     sizes = _input_sizes(copied, example_input)
 
-    def bounded(name: str, part: nn.Module) -> nn.Module:
-        if part in free:
-            return part
-        # Exact types only: a subclass may compute anything with its weight.
-        if type(part) is nn.Linear and _is_plain(part):
-            return SpectralLinear(part, spectral_bound, power_iterations)
-        if type(part) in _CONVOLUTIONS and _is_plain(part):
-            assert isinstance(part, _CONVOLUTIONS)
+    def bounded(name: str, part: Any) -> nn.Module:
+        kind = None if part in free else plain_type(part)
+        if kind is nn.MultiheadAttention:
+            return SpectralAttention.around(part, spectral_bound, power_iterations)
+        if kind is nn.Linear:
+            return carry_over(part, SpectralLinear(part, spectral_bound, power_iterations))
+        if kind in CONVOLUTIONS:
             if part not in sizes:
                 raise ValueError(f"example_input never reaches the convolution {name!r}; pass skip=[{name!r}]")
-            return SpectralConv(part, spectral_bound, sizes[part], power_iterations)
-        if type(part) in _BATCH_NORMS and part.track_running_stats:
-            assert isinstance(part, _BATCH_NORMS)
-            return SpectralBatchNorm(part, spectral_bound)
-        if isinstance(part, BatchNorm) or next(part.parameters(recurse=False), None) is not None:
-            raise ValueError(
-                f"cannot bound the layer {name!r} ({type(part).__name__}); pass skip=[{name!r}] to leave it free"
-            )
-        return part
+            return carry_over(part, SpectralConv(part, spectral_bound, sizes[part], power_iterations))
+        return carry_over(part, SpectralBatchNorm(part, spectral_bound)) if kind in BATCH_NORMS else part
 
-    return _replace(copied, bounded)
+    capped = _replace(copied, bounded)
+    for part in capped.modules():
+        if type(part) not in _CONTAINERS and any(
+            isinstance(inner, SpectralLayer) for inner in list(part.modules())[1:]
+        ):
+            # A parent may read a child's weight and never call it, as torch's own transformer layers do.
+            part.register_forward_pre_hook(state.enter_forward)
+            part.register_forward_hook(state.leave_forward, always_call=True)
+            if isinstance(part, nn.TransformerEncoder):
+                part.use_nested_tensor = False
+    if not free and (share := capped_share(capped)) < 0.5:
+        warnings.warn(
+            f"only {share:.0%} of the weights could be capped; vduq.spectral.unbounded says why", stacklevel=2
+        )
+    return capped
 
 
 @torch.no_grad()
-def refresh_batch_norm(module: nn.Module, x: Any, *, batch_size: int = 128) -> None:
+def refresh_batch_norm(module: nn.Module, x: Data, *, batch_size: int = 128) -> None:
     """Replace every batch-norm layer's running statistics with their average over the inputs ``x``.
 
     Capping a trained network rescales its layers, which makes those statistics wrong. A slow running average
     would take hundreds of steps to recover, and the batch-norm cap is computed from it.
     """
     checks.whole_number("batch_size", batch_size, minimum=2)
-    x = checks.as_rows("x", x)
+    place = Placement.of(module)
     layers = [part for part in module.modules() if isinstance(part, SpectralBatchNorm | BatchNorm)]
     momenta: list[Any] = [layer.momentum for layer in layers]
     try:
         with state.mode(module, training=False):
-            for count, batch in enumerate(x.tensor_split(max(1, len(x) // batch_size)), 1):
+            for count, batch in enumerate(_even_batches(module, x, batch_size), 1):
                 for layer in layers:
                     layer.train().momentum = 1 / count
-                module(state.to_inputs(batch, module))
+                inputs.call(module, place(batch))
     finally:
         for layer, momentum in zip(layers, momenta, strict=True):
             layer.momentum = momentum
@@ -103,11 +118,19 @@ def refresh_batch_norm(module: nn.Module, x: Any, *, batch_size: int = 128) -> N
 
 def fold(module: nn.Module) -> nn.Module:
     """Return a copy of ``module`` in which plain torch layers, holding the normalised weights, replace ours."""
-    return _replace(copy.deepcopy(module), lambda _, part: part.folded() if isinstance(part, SpectralLayer) else part)
+    copied = copy.deepcopy(module)
+    for kind in (SpectralAttention, SpectralLayer):
+        copied = _replace(copied, lambda _, part, kind=kind: part.folded() if isinstance(part, kind) else part)  # type: ignore[misc]
+    for part in copied.modules():
+        for hooks in (part._forward_pre_hooks, part._forward_hooks):
+            for key in [key for key, hook in hooks.items() if hook in (state.enter_forward, state.leave_forward)]:
+                del hooks[key]
+                part._forward_hooks_always_called.pop(key, None)
+    return copied
 
 
 @torch.no_grad()
-def lipschitz_constants(module: nn.Module, example_input: Any = None) -> dict[str, float]:
+def lipschitz_constants(module: nn.Module, example_input: Data = None) -> dict[str, float]:
     """Measure the Lipschitz constant of each linear, convolution and batch-norm layer, as applied in evaluation.
 
     Args:
@@ -126,16 +149,21 @@ def lipschitz_constants(module: nn.Module, example_input: Any = None) -> dict[st
             constants[name] = float(torch.linalg.matrix_norm(part.weight.cpu().double(), 2))
         elif isinstance(part, BatchNorm) and part.running_var is not None:
             constants[name] = float(batch_norm_constant(part.weight, part.running_var, part.eps))
-        elif isinstance(part, _CONVOLUTIONS):
+        elif isinstance(part, CONVOLUTIONS):
             if part not in sizes:
                 raise ValueError(f"example_input must reach the convolution {name!r}: its norm depends on the size")
             constants[name] = float(SpectralConv(part, 1.0, sizes[part]).estimate())
     return constants
 
 
-def _is_plain(layer: nn.Module) -> bool:
-    """Whether the weight is a parameter, and not computed by a hook such as ``weight_norm``."""
-    return isinstance(layer.weight, nn.Parameter)
+def _even_batches(module: nn.Module, x: Data, batch_size: int) -> Iterator[inputs.Inputs]:
+    """Yield a loader's batches, or arrays in pieces of nearly one size, since each counts equally."""
+    if inputs.is_stream(x):
+        yield from (batch for _, batch in inputs.unlabelled_batches("x", x, module) if inputs.length(batch) > 1)
+        return
+    x = inputs.as_inputs("x", x, module)
+    rows = inputs.length(x)
+    yield from (inputs.take(x, part) for part in torch.arange(rows).tensor_split(max(1, rows // batch_size)))
 
 
 def _replace(root: nn.Module, replacement: Callable[[str, nn.Module], nn.Module]) -> nn.Module:
@@ -164,21 +192,20 @@ def _skipped(root: nn.Module, skip: Collection[str | type[nn.Module]]) -> set[nn
     return {inner for part in chosen for inner in ([part] if part is root else part.modules())}
 
 
-def _input_sizes(root: nn.Module, example_input: Any) -> dict[nn.Module, tuple[int, ...]]:
+def _input_sizes(root: nn.Module, example_input: Data) -> dict[nn.Module, tuple[int, ...]]:
     """Return the largest spatial size at which each convolution is called."""
     sizes: dict[nn.Module, tuple[int, ...]] = {}
 
-    def note(layer: Any, inputs: tuple[Tensor, ...]) -> None:
-        size = tuple(inputs[0].shape[-len(layer.kernel_size) :])
+    def note(layer: Any, arguments: tuple[Tensor, ...]) -> None:
+        size = tuple(arguments[0].shape[-len(layer.kernel_size) :])
         sizes[layer] = tuple(map(max, size, sizes.get(layer, size)))
 
-    example = state.to_inputs(checks.as_rows("example_input", example_input)[:2], root)
-    hooks = [part.register_forward_pre_hook(note) for part in root.modules() if isinstance(part, _CONVOLUTIONS)]
+    if inputs.is_stream(example_input):
+        example_input = next(inputs.unlabelled_batches("example_input", example_input, root))[1]
+    example = inputs.as_inputs("example_input", example_input, root)
+    hooks = [part.register_forward_pre_hook(note) for part in root.modules() if isinstance(part, CONVOLUTIONS)]
     try:
-        with state.mode(root, training=False), torch.no_grad():
-            root(example)
-    except RuntimeError as error:
-        raise ValueError(f"the network cannot take example_input of shape {tuple(example.shape)}: {error}") from error
+        inputs.try_network(root, example, "the network", "example_input", lambda rows: inputs.call(root, rows))
     finally:
         for hook in hooks:
             hook.remove()

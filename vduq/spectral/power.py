@@ -23,7 +23,9 @@ def leading_vectors(apply: Operator, transpose: Operator, like: Tensor) -> tuple
     within a fraction of a per cent in dozens of steps, where plain iteration on a convolution takes thousands.
     """
     generator = torch.Generator().manual_seed(0)
-    vector = torch.randn(like.numel(), generator=generator).to(like)
+    # Half precision cannot keep the iterates orthogonal.
+    precise = torch.promote_types(like.dtype, torch.float32)
+    vector = torch.randn(like.numel(), generator=generator).to(like.device, precise)
     steps = min(_LANCZOS_STEPS, like.numel())
     basis, images = vector.new_zeros(steps, like.numel()), vector.new_zeros(steps, like.numel())
     for step in range(steps):
@@ -34,8 +36,8 @@ def leading_vectors(apply: Operator, transpose: Operator, like: Tensor) -> tuple
             steps = step
             break
         basis[step] = vector / vector.norm()
-        images[step] = vector = transpose(apply(basis[step].view(like.shape))).reshape(-1)
+        images[step] = vector = transpose(apply(basis[step].view(like.shape).to(like))).reshape(-1).to(precise)
     best = torch.linalg.eigh((basis[:steps] @ images[:steps].T).cpu()).eigenvectors[:, -1]
-    right = (best.to(basis) @ basis[:steps]).view(like.shape)
+    right = (best.to(basis) @ basis[:steps]).view(like.shape).to(like)
     left = apply(right)
     return unit(left, torch.randn(left.shape, generator=generator).to(left)), right

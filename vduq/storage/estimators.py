@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from vduq.causal import TreatmentEffectEstimator
 from vduq.estimators import VDUQClassifier, VDUQRegressor
-from vduq.estimators.preprocessing import TableEncoder
+from vduq.estimators.encoding import TableEncoder
 from vduq.model import VDUQ
 
 _KINDS: dict[str, Any] = {

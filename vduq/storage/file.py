@@ -1,14 +1,16 @@
 """The container. ``book/formats.md`` documents it."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from gpytorch.kernels import Kernel
 from gpytorch.likelihoods import Likelihood
 from gpytorch.priors import Prior
-from torch import nn
+from torch import Tensor, nn
 
 from vduq import checks, state
 from vduq.files import PathLike, atomic_path
@@ -16,7 +18,7 @@ from vduq.model import VDUQ
 from vduq.storage import estimators, models
 from vduq.version import __version__
 
-VERSION = 1
+VERSION = 2
 _METADATA_KEY = "vduq"
 
 
@@ -41,6 +43,7 @@ def save(model: Any, path: PathLike) -> None:
         for number, (_, tensors) in enumerate(described)
         for name, tensor in tensors.items()
     }
+    header["sha256"] = _digest(header, copies)
     content = safetensors.torch.save(copies, {_METADATA_KEY: json.dumps(header)})
     with atomic_path(path) as partial:
         partial.write_bytes(content)
@@ -74,7 +77,7 @@ def load(
         ValueError: If the file is truncated, foreign or from a newer release, or a part is missing or does not fit.
     """
     checks.device("device", device)
-    header, tensors = _read(Path(path))
+    header, tensors = _read(Path(path).expanduser())
     parts = {
         "features": features,
         "kernel": kernel,
@@ -106,6 +109,18 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
                     f"{path} has format version {header['version']}, and this release reads up to {VERSION}; "
                     "upgrade vduq"
                 )
-            return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is truncated, or is not a vduq file ({error})") from error
+    # Version 1 has no digest.
+    if header["version"] > 1 and header.pop("sha256", None) != _digest(header, tensors):
+        raise ValueError(f"{path} is damaged: its contents do not match the digest that was saved with them")
+    return header, tensors
+
+
+def _digest(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

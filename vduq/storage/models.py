@@ -1,5 +1,6 @@
 """A :class:`vduq.VDUQ` as a description and named tensors."""
 
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, nn
 
 from vduq.gp import InducingPointGP
 from vduq.model import VDUQ
+from vduq.outputs import Positions
+from vduq.predictor import Predictor
 from vduq.spectral import SpectralLayer
 from vduq.storage import parts
 
@@ -20,13 +23,15 @@ def describe(model: VDUQ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = {
         "task": model.task,
         "num_data": model.num_data,
-        "input_shape": model.input_shape,
+        "counted_rows": model.counted_rows,
+        **describe_inputs(model),
+        "positions": asdict(model.positions),
         "jitter": gp.jitter,
         "kernel": {"kind": "named", "name": gp.kernel_name} if gp.kernel_name else parts.describe(gp.covar_module),
         "lengthscale_prior": parts.describe(prior),
         "likelihood": parts.describe(model.likelihood),
         **{name: parts.describe(getattr(model, name)) for name in _NETWORKS},
-        "spectral_bounds": _bounds(model.features),
+        "spectral_bounds": bounds(model.features),
     }
     tensors = _head_tensors(model, description)
     for prefix, module in _stored_by_module(model, description).items():
@@ -43,19 +48,20 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor], given: dict
         kernel=built["kernel"],
         lengthscale_prior=built["lengthscale_prior"],
         jitter=description["jitter"],
+        shared=len(tensors["gp.q_root"]) < len(tensors["gp.constant"]),
     )
     model = VDUQ(
-        built["features"].to(gp.inducing_points.dtype),
+        built["features"],
         gp,
         built["likelihood"],
         task=description["task"],
         num_data=description["num_data"],
-        input_shape=description["input_shape"] and tuple(description["input_shape"]),
         noise_model=built["noise_model"],
+        positions=Positions(**description.get("positions", {})),
     )
-    if _bounds(model.features) != description["spectral_bounds"]:
-        saved = sorted(set(description["spectral_bounds"].values())) or None
-        raise ValueError(f"features must have the same layers constrained as when it was saved, with bound {saved}")
+    model.counted_rows = description.get("counted_rows")
+    restore_inputs(model, description)
+    check_bounds("features", model.features, description["spectral_bounds"])
     model.draws = tensors["draws"]
     with torch.no_grad():
         for name, tensor in _head_tensors(model, description).items():
@@ -63,11 +69,44 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor], given: dict
                 raise LookupError(f"{name} has shape {tuple(tensors[name].shape)}")
             tensor.copy_(tensors[name])
     for prefix, module in _stored_by_module(model, description).items():
-        try:
-            module.load_state_dict(under(prefix, tensors))
-        except RuntimeError as error:
-            raise ValueError(f"{prefix} does not have the structure that was saved: {error}") from error
+        load_weights(prefix, module, under(prefix, tensors))
     return model
+
+
+def describe_inputs(model: Predictor) -> dict[str, Any]:
+    """Return how a model takes its inputs."""
+    return {"input_shape": model.input_shape, "takes_indices": model.takes_indices}
+
+
+def restore_inputs(model: Predictor, description: dict[str, Any]) -> None:
+    """Undo :func:`describe_inputs`. JSON has turned every tuple into a list."""
+    shape = description["input_shape"]
+    if isinstance(shape, dict):
+        model.input_shape = {key: tuple(each) for key, each in shape.items()}
+    elif shape is not None:
+        model.input_shape = [tuple(each) for each in shape] if shape and isinstance(shape[0], list) else tuple(shape)
+    model.takes_indices = description.get("takes_indices", False)
+
+
+def load_weights(name: str, module: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """Give a module its stored weights, each in the precision that it was saved in."""
+    precisions = {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()}
+    if len(precisions) == 1:
+        module.to(precisions.pop())
+    for key, tensor in module.state_dict(keep_vars=True).items():
+        if key in tensors and tensor.dtype != tensors[key].dtype:
+            tensor.data = tensor.data.to(tensors[key].dtype)
+    try:
+        module.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise ValueError(f"{name} does not have the structure that was saved: {error}") from error
+
+
+def check_bounds(name: str, network: nn.Module, saved: dict[str, float]) -> None:
+    """A bound is no tensor, so a network rebuilt with another would load and then predict wrongly."""
+    if bounds(network) != saved:
+        found = sorted(set(saved.values())) or None
+        raise ValueError(f"{name} must have the same layers constrained as when it was saved, with bound {found}")
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -117,6 +156,6 @@ def _stored_by_module(model: VDUQ, description: dict[str, Any]) -> dict[str, nn.
     return modules
 
 
-def _bounds(network: nn.Module) -> dict[str, float]:
-    """A bound is no tensor, so a network rebuilt with another would load and then predict wrongly."""
+def bounds(network: nn.Module) -> dict[str, float]:
+    """Return the cap of each constrained layer."""
     return {name: part.bound for name, part in network.named_modules() if isinstance(part, SpectralLayer)}

@@ -9,7 +9,9 @@ from gpytorch.constraints import GreaterThan
 from torch import nn
 
 from vduq import networks, state
-from vduq.gp.arms import ArmKernel
+from vduq.causal.arm_kernel import ArmKernel
+from vduq.causal.arm_network import ArmNetwork
+from vduq.outputs import NegativeBinomialLikelihood
 
 Description = dict[str, Any]
 OWN = {"kind": "own"}
@@ -49,8 +51,8 @@ _KINDS: dict[str, tuple[type, Callable[..., Any], Callable[[Any], Description]]]
         lambda part: _attributes("in_features", "width", "spectral_bound")(part) | {"depth": len(part.expand)},
     ),
     "arm_network": (
-        networks.ArmNetwork,
-        networks.ArmNetwork,
+        ArmNetwork,
+        ArmNetwork,
         _attributes("covariates", "width", "depth", "spectral_bound"),
     ),
     "arm_kernel": (ArmKernel, ArmKernel, _attributes("name")),
@@ -83,6 +85,7 @@ _KINDS: dict[str, tuple[type, Callable[..., Any], Callable[[Any], Description]]]
         lambda part: {"num_classes": part.num_classes, "mixing_weights": False},
     ),
     "bernoulli": (likelihoods.BernoulliLikelihood, likelihoods.BernoulliLikelihood, _attributes()),
+    "negative_binomial": (NegativeBinomialLikelihood, NegativeBinomialLikelihood, _attributes("num_outputs")),
     "student_t": (likelihoods.StudentTLikelihood, likelihoods.StudentTLikelihood, _attributes()),
     "laplace": (likelihoods.LaplaceLikelihood, likelihoods.LaplaceLikelihood, _attributes()),
     "smoothed_box": (priors.SmoothedBoxPrior, priors.SmoothedBoxPrior, _attributes("a", "b", "sigma")),

@@ -1,100 +1,140 @@
 """Arrays and ``DataLoader`` objects as one source of checked batches on the model's device."""
 
 import hashlib
-from collections.abc import Iterator
-from typing import Any
+import inspect
+from collections.abc import Iterator, Sized
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.data import DataLoader, IterableDataset
 
-from vduq import checks, state
+from vduq import checks, inputs, state
+from vduq.inputs import Batch, Data, Placement
 from vduq.predictor import Predictor
-from vduq.sample import split_pair
+from vduq.spectral import SpectralBatchNorm
 
 
 class Batches:
-    """A data set for ``model``. Arrays stay where they are, so arrays on the device are never copied."""
+    """A data set for ``model``. Arrays are checked once and stay where they are, so those on the device are not copied.
 
-    def __init__(self, model: nn.Module, x: Any, y: Any, batch_size: int, prefix: str = "") -> None:
+    Iterating over it gives the checked rows as they came: the arrays whole, or the loader's batches.
+    """
+
+    def __init__(self, model: nn.Module, x: Data, y: Data, weight: Data, batch_size: int, prefix: str = "") -> None:
         self.model, self.batch_size, self.prefix = model, batch_size, prefix
+        self.network = model.first_network if isinstance(model, Predictor) else None
         self.loader = x if isinstance(x, DataLoader) else None
-        if self.loader is not None and y is not None:
-            raise ValueError(f"{prefix}y must be left out when {prefix}x is a DataLoader")
-        if self.loader is None:
-            if y is None:
-                raise ValueError(f"{prefix}y is required unless {prefix}x is a DataLoader")
-            self.x, self.y = self._checked(x, y)
-        self._reference = state.reference_tensor(model)
-        self._takes_indices = state.takes_indices(model)
+        self._place = model.placement() if isinstance(model, Predictor) else Placement.of(model)
+        # Targets go to the head, which may be more precise than the network.
+        self._reference = state.head_reference(model)
+        if self.loader is not None:
+            inputs.refuse_beside_loader(prefix, y=y, weight=weight)
+        else:
+            self.whole = self._checked(inputs.labelled(x, y, weight, self.network, prefix))
 
-    def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Batch]:
+        if self.loader is None:
+            yield self.whole
+        else:
+            for where, batch in inputs.labelled_batches(self.loader, self.network, self.prefix):
+                yield self._checked(batch, where)
+
+    @property
+    def shards(self) -> int:
+        """The number of processes between which a loader's sampler divides the rows."""
+        return getattr(getattr(self.loader, "sampler", None), "num_replicas", 1)
+
+    def in_order(self) -> Iterator[Batch]:
         """Yield every row once."""
         if self.loader is not None:
-            yield from self._from_loader(self.loader)
-        else:
-            for x, y in zip(self.x.split(self.batch_size), self.y.split(self.batch_size), strict=True):
-                yield self._to_model(x, y)
+            return map(self._to_model, self)
+        starts = range(0, len(self.whole.y), self.batch_size)
+        return (self._to_model(self.whole.take(slice(start, start + self.batch_size))) for start in starts)
 
-    def shuffled(self, seed: int, epoch: int, rank: int, processes: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def shuffled(self, seed: int, epoch: int, rank: int, processes: int) -> Iterator[Batch]:
         """Yield this process's share of one epoch, in an order that depends only on the seed and the epoch."""
         order_seed = state.derive_seed(seed, epoch)
         if self.loader is not None:
-            if hasattr(self.loader.sampler, "set_epoch"):
-                self.loader.sampler.set_epoch(epoch)
+            for owner in (self.loader.sampler, self.loader.dataset):
+                if hasattr(owner, "set_epoch"):
+                    owner.set_epoch(epoch)
             for owner in (self.loader, self.loader.sampler):
                 if (generator := getattr(owner, "generator", None)) is not None:
                     generator.manual_seed(order_seed)
-            yield from self._from_loader(self.loader)
+            yield from self._without_lone_rows(self.in_order())
             return
-        order = torch.randperm(len(self.x), generator=torch.Generator().manual_seed(order_seed))
+        order = torch.randperm(len(self.whole.y), generator=torch.Generator().manual_seed(order_seed))
         # Every process must take the same number of steps, so a few rows may be used twice.
         order = order[torch.arange(rank, len(order) + -len(order) % processes, processes) % len(order)]
-        ends = self._batch_ends(len(order))
-        x_rows, y_rows = (order.to(tensor.device).tensor_split(ends) for tensor in (self.x, self.y))
-        for for_x, for_y in zip(x_rows, y_rows, strict=True):
-            yield self._to_model(self.x.index_select(0, for_x), self.y.index_select(0, for_y))
+        for rows in order.to(inputs.tensors(self.whole.x)[0].device).tensor_split(self._batch_ends(len(order))):
+            yield self._to_model(self.whole.take(rows))
 
     def steps(self, processes: int) -> int:
-        """Return the number of batches in each process's epoch."""
-        return len(self.loader) if self.loader is not None else len(self._batch_ends(-(-len(self.x) // processes))) + 1
+        """Return the number of batches in each process's epoch. A stream with no length is read once to count them."""
+        if self.loader is None:
+            return len(self._batch_ends(-(-len(self.whole.y) // processes))) + 1
+        if isinstance(self.loader.dataset, IterableDataset) and self.rows() is None:
+            with state.seeded(0):
+                return sum(1 for _ in self)
+        return len(self.loader)
+
+    def rows(self) -> int | None:
+        """Return the size of the data set, if it says."""
+        dataset = self.whole.y if self.loader is None else self.loader.dataset
+        return len(dataset) if isinstance(dataset, Sized) else None
 
     def fingerprint(self) -> str:
         """Identify the data, so that a checkpoint is not resumed on other rows."""
         if self.loader is not None:
             return f"a DataLoader with batch size {self.loader.batch_size}"
-        digest = hashlib.sha256()
-        for tensor in (self.x, self.y):
+        digest, (x, y, weight) = hashlib.sha256(), self.whole
+        for tensor in (*inputs.tensors(x), y, *([] if weight is None else [weight])):
             for piece in tensor.split(1024):
                 digest.update(piece.cpu().contiguous().view(-1).view(torch.uint8).numpy())
-        return f"{len(self.x)} rows ({digest.hexdigest()[:12]}) in batches of {self.batch_size}"
+        return f"{len(y)} rows ({digest.hexdigest()[:12]}) in batches of {self.batch_size}"
 
     def _batch_ends(self, rows: int) -> list[int]:
         # A lone last row joins the batch before it, since batch normalisation cannot train on one row.
         return list(range(self.batch_size, rows - (self.batch_size > 1), self.batch_size))
 
-    def _from_loader(self, loader: DataLoader) -> Iterator[tuple[Tensor, Tensor]]:
-        number = -1
-        for number, batch in enumerate(loader):
-            yield self._to_model(*self._checked(*split_pair(batch), f" in batch {number}"))
-        if number < 0:
-            raise ValueError(f"{self.prefix}x must have at least one row; the DataLoader is empty")
+    def _without_lone_rows(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Where batch normalisation is training, let a lone last row join the batch before it if their shapes allow."""
+        if not any(isinstance(part, _BatchNorm | SpectralBatchNorm) and part.training for part in self.model.modules()):
+            yield from batches
+            return
+        held = next(batches)
+        for batch in batches:
+            if len(batch.y) > 1 or len(held.y) == 1:
+                yield held
+                held = batch
+            elif (inputs.row_shape(batch.x), batch.y.shape[1:]) == (inputs.row_shape(held.x), held.y.shape[1:]):
+                weight = None if held.weight is None or batch.weight is None else torch.cat([held.weight, batch.weight])
+                held = Batch(inputs.join([held.x, batch.x]), torch.cat([held.y, batch.y]), weight)
+            else:
+                raise ValueError("x yields a batch of one row, on which batch norm cannot train; pass drop_last=True")
+        yield held
 
-    def _checked(self, x: Any, y: Any, suffix: str = "") -> tuple[Tensor, Tensor]:
-        x_name, y_name = f"{self.prefix}x{suffix}", f"{self.prefix}y{suffix}"
-        x, y = checks.as_rows(x_name, x).detach(), checks.as_rows(y_name, y).detach()
-        checks.same_length(**{x_name: x, y_name: y})
+    def _checked(self, batch: Batch, where: str = "") -> Batch:
+        x_name, y_name = f"{self.prefix}x{where}", f"{self.prefix}y{where}"
         if isinstance(self.model, Predictor):
-            self.model.check_inputs(x, x_name)
-            self.model.check_targets(y, y_name)
+            self.model.check_inputs(batch.x, x_name)
+            self.model.check_targets(batch.y, y_name)
         else:
-            checks.finite(x_name, x)
-            checks.finite(y_name, y)
-        return x, y
+            inputs.check(x_name, batch.x)
+            checks.finite(y_name, batch.y)
+        if batch.weight is not None and not _takes_weight(self.model):
+            raise ValueError(f"{self.prefix}weight cannot be used: the loss of {type(self.model).__name__} takes none")
+        return batch
 
-    def _to_model(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        device, dtype = self._reference.device, self._reference.dtype
-        x_type = x.dtype if self._takes_indices and not x.is_floating_point() else dtype
-        y_type = dtype if y.is_floating_point() else y.dtype
-        to_accelerator = device.type != "cpu"
-        return x.to(device, x_type, non_blocking=to_accelerator), y.to(device, y_type, non_blocking=to_accelerator)
+    def _to_model(self, batch: Batch) -> Batch:
+        def placed(tensor: Tensor) -> Tensor:
+            dtype = self._reference.dtype if tensor.is_floating_point() else tensor.dtype
+            return inputs.move(tensor, self._reference.device, dtype)
+
+        return Batch(self._place(batch.x), placed(batch.y), None if batch.weight is None else placed(batch.weight))
+
+
+def _takes_weight(model: nn.Module) -> bool:
+    inner = model.wrapped() if hasattr(model, "wrapped") else ()  # type: ignore[operator]
+    return "weight" in inspect.signature(model.loss).parameters and all(map(_takes_weight, inner))  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ It is a ``torch.save`` dictionary of tensors and plain values, read with ``weigh
 the generators from the run's seed and its own number, so that seed is the whole random state.
 """
 
+import hashlib
 import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,7 +19,9 @@ from vduq.files import PathLike, atomic_path
 from vduq.training.history import History
 
 FORMAT = "vduq-checkpoint"
-VERSION = 1
+VERSION = 2
+# What changes a model's function or its loss, and is in no tensor.
+_UNSTORED_SETTINGS = ("bound", "p", "eps", "stride", "dilation", "kernel_name", "task", "num_data")
 
 
 @dataclass
@@ -51,7 +54,8 @@ class Run:
 
     def resume(self, path: PathLike) -> None:
         """Continue from the checkpoint, if there is one."""
-        if not Path(path).exists():
+        path = Path(path).expanduser()
+        if not path.exists():
             return
         content = _read(path)
         remedy = "delete it, or choose another path, to start afresh"
@@ -68,6 +72,20 @@ class Run:
             self.scheduler.load_state_dict(content["scheduler"])
         self.seed, self.best_weights = content["seed"], content["best_weights"]
         self.history = History(**content["history"])
+
+
+def fingerprint(model: nn.Module) -> str:
+    """Identify what the shapes of a model's weights do not show: its caps, activations and frozen parts."""
+    found: list[Any] = [[name for name, parameter in model.named_parameters() if not parameter.requires_grad]]
+    for name, part in model.named_modules():
+        found += [(name, key, vars(part)[key]) for key in _UNSTORED_SETTINGS if _is_plain(vars(part).get(key))]
+        if type(part).__module__ == nn.ReLU.__module__:
+            found.append((name, type(part).__name__))
+    return hashlib.sha256(repr(found).encode()).hexdigest()[:12]
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, int | float | str | tuple)
 
 
 def _shapes(weights: dict[str, Any]) -> dict[str, Any]:

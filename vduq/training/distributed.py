@@ -8,18 +8,21 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+from vduq.inputs import Inputs
+
+Loss = Callable[[Inputs, Tensor, Tensor | None], Tensor]
 
 
-class _LossAsForward(nn.Module):
+class LossAsForward(nn.Module):
     """DistributedDataParallel synchronises only what runs inside ``forward``."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.model.loss(x, y)  # type: ignore[operator]
+    def forward(self, x: Inputs, y: Tensor, weight: Tensor | None = None) -> Tensor:
+        """Return the model's loss. One that takes no weights is not offered any."""
+        return self.model.loss(x, y, **({} if weight is None else {"weight": weight}))  # type: ignore[operator]
 
 
 class Processes:
@@ -28,6 +31,8 @@ class Processes:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
+        if launched and device.type == "cuda":
+            _require_own_card(device)
         if launched and not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
@@ -37,13 +42,18 @@ class Processes:
 
     def shared_loss(self, model: nn.Module) -> Loss:
         """Return the model's loss, with gradients averaged over processes. All take the first one's weights."""
-        return _LossAsForward(model) if self.count == 1 else nn.parallel.DistributedDataParallel(_LossAsForward(model))
+        if self.count == 1:
+            return LossAsForward(model)
+        # A static graph may have parts that the features never reach, such as BERT's pooler.
+        return nn.parallel.DistributedDataParallel(LossAsForward(model), static_graph=True)
 
     def mean(self, value: float) -> float:
         """Return the mean of a number over processes."""
         if self.count == 1:
             return value
-        total = torch.tensor(value, dtype=torch.float64, device=self.device)
+        total = torch.tensor(
+            value, dtype=torch.float32 if self.device.type == "mps" else torch.float64, device=self.device
+        )
         dist.all_reduce(total)
         return total.item() / self.count
 
@@ -60,3 +70,18 @@ class Processes:
         if self.count > 1:
             for buffer in model.buffers():
                 dist.broadcast(buffer, 0)
+
+
+def local_device(device: str | torch.device) -> torch.device:
+    """Return ``device``, with this process's own card in place of a bare ``"cuda"`` under ``torchrun``."""
+    device = torch.device(device)
+    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(1, torch.cuda.device_count()))
+    return device
+
+
+def _require_own_card(device: torch.device) -> None:
+    own = local_device("cuda")
+    if device.index == 0 and own.index:
+        raise ValueError(f"under torchrun every process needs its own card: move this one's model to {str(own)!r}")
+    torch.cuda.set_device(device)

@@ -3,31 +3,32 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
 from vduq import checks, state
 from vduq.files import PathLike
-from vduq.optim import VOGN
+from vduq.inputs import Batch, Data
 from vduq.training.batches import Batches
-from vduq.training.checkpoint import Run
-from vduq.training.distributed import Loss, Processes
+from vduq.training.checkpoint import Run, fingerprint
+from vduq.training.distributed import Loss, LossAsForward, Processes
 from vduq.training.history import History
 from vduq.training.optimizers import one_cycle, resolve_optimizer
 
 
 def fit(
     model: nn.Module,
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: Data = None,
     *,
+    weight: Data = None,
     epochs: int = 100,
     batch_size: int = 128,
     lr: float | None = None,
@@ -35,9 +36,9 @@ def fit(
     optimizer: Optimizer | None = None,
     scheduler: LRScheduler | str | None = None,
     scheduler_interval: str = "epoch",
-    validation: Any = None,
+    validation: Data = None,
     patience: int | None = None,
-    augment: Callable[[Tensor], Tensor] | None = None,
+    augment: Callable[[Any], Any] | None = None,
     autocast: bool | torch.dtype = False,
     compile: bool = False,
     callback: Callable[[nn.Module, History], bool | None] | None = None,
@@ -48,13 +49,14 @@ def fit(
     """Train ``model`` in place on its own ``loss(x, y)``, and leave it in evaluation mode.
 
     Batches go to the model's device. Under ``torchrun`` the processes share the rows of arrays between them; give
-    a ``DataLoader`` its own ``DistributedSampler``. A model may define the hooks ``before_epoch()``,
-    ``after_step(x, y)`` and ``after_fit(x)``; the last gets one training batch.
+    a ``DataLoader`` its own ``DistributedSampler``. Parts whose weights the optimiser does not train stay in evaluation
+    mode. A model may define any of the hooks of :class:`~vduq.predictor.Predictor`.
 
     Args:
         model: A vDUQ model, a baseline, or any module with a ``loss(x, y)`` that returns the mean over rows.
-        x: Inputs ``(rows, ...)``, or a ``DataLoader`` of ``(x, y)`` pairs.
-        y: Targets or class indices, unless ``x`` is a ``DataLoader``.
+        x: Inputs or a ``DataLoader``, as in :meth:`vduq.VDUQ.from_data`. A loader need not have a length.
+        y: Targets or class indices, unless ``x`` holds them.
+        weight: How many rows each row counts as. The model's ``loss`` must take it by that name.
         epochs: The most passes over the data.
         batch_size: Rows per step and process. A ``DataLoader`` keeps its own.
         lr: Adam's learning rate, 0.001 by default.
@@ -64,7 +66,8 @@ def fit(
             rate and then anneals it. The warm-up keeps a large rate from throwing the features away from the
             inducing points in the first steps.
         scheduler_interval: Whether the scheduler advances each ``"epoch"`` or each ``"step"``.
-        validation: An ``(x, y)`` pair or a ``DataLoader``. The model ends with the weights that did best on it.
+        validation: ``(x, y)``, ``(x, y, weight)`` or a ``DataLoader``. The model ends with the weights that did best
+            on it.
         patience: Stop after this many epochs without a lower validation loss.
         augment: Applied to the inputs of each training batch, on the model's device.
             See :class:`~vduq.training.CropAndFlip`.
@@ -83,13 +86,18 @@ def fit(
     _check_options(model, epochs, batch_size, seed, autocast, progress)
     checks.flag("compile", compile)
     checks.one_of("scheduler_interval", scheduler_interval, ("epoch", "step"))
-    train = Batches(model, x, y, batch_size)
+    train = Batches(model, x, y, weight, batch_size)
     held_out = _validation_batches(model, validation, patience, batch_size)
     optimizer = resolve_optimizer(model, optimizer, scheduler, lr, weight_decay)
     device = state.reference_tensor(model).device
     processes = Processes(device)
-    if isinstance(optimizer, VOGN) and (autocast or processes.count > 1):
-        raise ValueError("optimizer VOGN computes its own gradients, so it cannot use autocast or several processes")
+    if hasattr(optimizer, "step_on_batch") and (autocast or processes.count > 1):
+        name = type(optimizer).__name__
+        raise ValueError(f"optimizer {name} computes its own gradients, so it cannot use autocast or several processes")
+    with state.seeded(0):
+        _hook(model, "before_fit")(train, train.shards)
+        if held_out is not None:
+            next(held_out.in_order())
     if isinstance(scheduler, str):
         checks.one_of("scheduler", scheduler, ("one_cycle",))
         scheduler, scheduler_interval = one_cycle(optimizer, epochs * train.steps(processes.count)), "step"
@@ -98,6 +106,8 @@ def fit(
         run.settings = {
             "data": train.fingerprint(),
             "validation": None if held_out is None else held_out.fingerprint(),
+            "rows": train.rows(),
+            "a model whose settings have the digest": fingerprint(model),
             "seed": None if seed is None else int(seed),
             "optimizer": type(optimizer).__name__,
             "scheduler": None if scheduler is None else type(scheduler).__name__,
@@ -111,13 +121,14 @@ def fit(
     history = run.history
     step_scheduler = scheduler if scheduler_interval == "step" else None
 
-    with _progress_bar(history.epochs, epochs, progress and processes.rank == 0) as bar:
+    bar = _progress_bar(history.epochs, epochs, progress and processes.rank == 0)
+    with bar, state.shared_rows(processes.count > 1):
         while history.epochs < epochs and not history.stopped_early:
             started = time.perf_counter()
             with state.seeded(state.derive_seed(run.seed, history.epochs, processes.rank), device):
                 batches = train.shuffled(run.seed, history.epochs, processes.rank, processes.count)
                 if augment is not None:
-                    batches = ((augment(inputs), targets) for inputs, targets in batches)
+                    batches = (batch._replace(x=augment(batch.x)) for batch in batches)
                 train_loss = processes.mean(_train_epoch(model, loss, optimizer, step_scheduler, batches))
                 _require_finite(train_loss, history.epochs)
                 processes.share_buffers(model)
@@ -140,55 +151,65 @@ def fit(
         model.load_state_dict(run.best_weights)
     model.zero_grad()
     model.eval()
-    if hasattr(model, "after_fit"):
-        with state.seeded(run.seed, device):
-            model.after_fit(next(train.in_order())[0])  # type: ignore[operator]
+    with state.seeded(run.seed, device):
+        if hasattr(model, "after_fit"):
+            _hook(model, "after_fit")(next(train.in_order()).x)
     return history
 
 
-def evaluate_loss(model: nn.Module, x: Any, y: Any = None, *, batch_size: int = 1024) -> float:
+def evaluate_loss(model: nn.Module, x: Data, y: Data = None, *, weight: Data = None, batch_size: int = 1024) -> float:
     """Return the model's mean loss per row in evaluation mode, on arrays or a ``DataLoader``."""
     checks.whole_number("batch_size", batch_size)
-    return _mean_loss(model, Batches(model, x, y, batch_size), autocast=False)
+    return _mean_loss(model, Batches(model, x, y, weight, batch_size), autocast=False)
+
+
+def _hook(model: nn.Module, name: str) -> Callable[..., Any]:
+    return getattr(model, name, lambda *_: None)
+
+
+def _rows(model: nn.Module, batch: Batch) -> Any:
+    count = _hook(model, "count_rows")(batch.y, batch.weight)
+    return count if count is not None else len(batch.y) if batch.weight is None else batch.weight.sum()
 
 
 def _train_epoch(
-    model: nn.Module,
-    loss: Loss,
-    optimizer: Optimizer,
-    scheduler: LRScheduler | None,
-    batches: Iterable[tuple[Tensor, Tensor]],
+    model: nn.Module, loss: Loss, optimizer: Optimizer, scheduler: LRScheduler | None, batches: Iterable[Batch]
 ) -> float:
-    def closure(x: Tensor, y: Tensor) -> Any:
+    def closure(batch: Batch) -> Any:
         optimizer.zero_grad()
-        value = loss(x, y)
+        value = loss(*batch)
         value.backward()
         return value.detach()
 
-    def step(x: Tensor, y: Tensor) -> Any:
-        return optimizer.step(model, x, y) if isinstance(optimizer, VOGN) else optimizer.step(partial(closure, x, y))
-
+    # An optimiser that needs each row's own gradient takes the batch, and not a closure.
+    step = getattr(optimizer, "step_on_batch", lambda _, batch: optimizer.step(partial(closure, batch)))
     model.train()
-    getattr(model, "before_epoch", lambda: None)()
-    after_step = getattr(model, "after_step", None)
+    state.rest_frozen_parts(model, {each for group in optimizer.param_groups for each in group["params"]})
+    _hook(model, "before_epoch")()
+    after_step = _hook(model, "after_step")
+    # The sums stay on the device: reading them here would make every step wait.
     total: Any = 0.0
-    rows = 0
-    for x, y in batches:
-        # The sum stays on the device: reading it here would make every step wait.
-        total += step(x, y) * len(x)
-        rows += len(x)
-        if after_step is not None:
-            after_step(x, y)
+    rows: Any = 0
+    for batch in batches:
+        count = _rows(model, batch)
+        total, rows = total + step(model, batch) * count, rows + count
+        after_step(batch.x, batch.y)
         if scheduler is not None:
             scheduler.step()
-    return float(total) / rows
+    return _per_row(total, rows)
 
 
-def _mean_loss(model: Any, batches: Batches, autocast: bool | torch.dtype) -> float:
-    loss = _with_autocast(model.loss, state.reference_tensor(model).device, autocast)
+def _mean_loss(model: nn.Module, batches: Batches, autocast: bool | torch.dtype) -> float:
+    loss = _with_autocast(LossAsForward(model), state.reference_tensor(model).device, autocast)
     with state.mode(model, training=False), torch.no_grad():
-        parts = [(loss(x, y) * len(x), len(x)) for x, y in batches.in_order()]
-    return float(sum(total for total, _ in parts)) / sum(rows for _, rows in parts)
+        parts = [(loss(*batch), _rows(model, batch)) for batch in batches.in_order()]
+    return _per_row(sum(value * rows for value, rows in parts), sum(rows for _, rows in parts))
+
+
+def _per_row(total: Any, rows: Any) -> float:
+    if not rows:
+        raise ValueError("y must have a target with a weight above zero; every row is ignored")
+    return float(total) / float(rows)
 
 
 def _note_validation(run: Run, value: float, patience: int | None) -> None:
@@ -231,15 +252,16 @@ def _check_options(
     checks.flag("progress", progress)
 
 
-def _validation_batches(model: nn.Module, validation: Any, patience: int | None, batch_size: int) -> Batches | None:
+def _validation_batches(model: nn.Module, validation: Data, patience: int | None, batch_size: int) -> Batches | None:
     if patience is not None:
         checks.whole_number("patience", patience)
         if validation is None:
             raise ValueError("patience needs validation data")
     if validation is None:
         return None
-    pair = (validation, None) if isinstance(validation, DataLoader) else validation
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise ValueError("validation must be an (x, y) pair or a DataLoader")
+    parts = (validation, None) if isinstance(validation, DataLoader | Mapping) else validation
+    if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
+        raise ValueError("validation must be (x, y), (x, y, weight) or a DataLoader")
+    x, y, weight = (*parts, None)[:3]
     # Without gradients to keep, a larger batch fits in the same memory.
-    return Batches(model, pair[0], pair[1], 4 * batch_size, prefix="validation ")
+    return Batches(model, x, y, weight, 4 * batch_size, prefix="validation ")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -84,7 +85,7 @@ class OutcomeNetwork(Predictor):
         """Return the outcome's mean negative log-likelihood."""
         return negative_log_likelihood(self(xt), y[:, None], self.binary)
 
-    def predict_batch(self, x: Tensor) -> Prediction:
+    def predict_batch(self, x: Any) -> Prediction:
         """Return the expected outcome, which is a probability if it is binary."""
         mean = self(x)[:, 0]
         return RegressionPrediction(mean.sigmoid() if self.binary else mean, *mean.new_zeros(2, len(mean)))

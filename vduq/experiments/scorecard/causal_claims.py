@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from vduq.experiments.causal import PROBLEM_NAMES, PUBLISHED
 from vduq.experiments.scorecard.claim import Claim, Runs, Test, gap
+from vduq.experiments.studies.causal import PROBLEM_NAMES, PUBLISHED
 
 
 def _error(values: pd.Series) -> str:

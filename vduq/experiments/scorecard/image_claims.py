@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from vduq.experiments.cifar10 import INDUCING_COUNTS, PUBLISHED
 from vduq.experiments.scorecard.claim import Claim, Runs, Test, gap, spread
+from vduq.experiments.studies.cifar10 import INDUCING_COUNTS, PUBLISHED
 
 _Rule = Callable[[Runs], pd.Series]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from vduq.experiments.scorecard.claim import Claim, Runs, Test, redrawn, spread
-from vduq.experiments.vadam_benchmarks import ADULT_SIZES, BATCH_SIZES, PRECISIONS
+from vduq.experiments.studies.vadam_benchmarks import ADULT_SIZES, BATCH_SIZES, PRECISIONS
 
 _Measure = Callable[[Runs, str], pd.Series]
 

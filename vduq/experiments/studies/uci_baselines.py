@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from vduq import baselines, metrics
-from vduq.estimators.schedule import ValidatedByLikelihood, split_rows, train_in_steps
+from vduq.estimators.settings import ValidatedByLikelihood, split_rows
 from vduq.networks import MLP
 from vduq.predictions import RegressionPrediction
 from vduq.predictor import Predictor
+from vduq.training.steps import train_in_steps
 
 _VALIDATION_FRACTION = 0.15
 _REFIT_ROWS = 2000

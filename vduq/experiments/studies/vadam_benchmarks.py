@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from vduq import datasets, metrics
-from vduq.experiments import weight_space_uci
 from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
-from vduq.experiments.weight_space import Learner, log_losses
+from vduq.experiments.studies import weight_space_uci
+from vduq.experiments.studies.weight_space import Learner, log_losses
 
 VERSION = 1
 SCALES = ("book", "paper")

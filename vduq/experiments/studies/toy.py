@@ -63,7 +63,9 @@ def run(configuration: Configuration, context: Context) -> Outcome:
         return Outcome(score_moons(model, x, seed), {"train": len(x), "test": 200})
     x, y = datasets.sinusoid(noise=configuration["noise"])
     if method == "vduq":
-        model = vduq.VDUQ.from_data(ResidualMLP(1), x, y, task="regression", num_inducing=20).to(context.device)
+        model = vduq.VDUQ.from_data(ResidualMLP(1), x, y, task="regression", num_inducing=20, init="paper").to(
+            context.device
+        )
         vduq.fit(model, x, y, **options)
     else:
         kind = baselines.SquaredErrorNetwork if method == "ensemble" else baselines.GaussianNetwork
@@ -160,6 +162,6 @@ def _classifier(method: str, x: Tensor, y: Tensor) -> Any:
     if method == "softmax":
         return baselines.SoftmaxNetwork.from_data(ResidualMLP(2, spectral_bound=None), x, y)
     if method == "dkl":
-        return baselines.deep_kernel_learning(MLP(2), x, y, task="classification", num_inducing=4)
+        return baselines.deep_kernel_learning(MLP(2), x, y, task="classification", num_inducing=4, init="paper")
     features = ResidualMLP(2, spectral_bound=None if method == "uncapped" else 0.65, power_iterations=5)
-    return vduq.VDUQ.from_data(features, x, y, task="classification", num_inducing=4)
+    return vduq.VDUQ.from_data(features, x, y, task="classification", num_inducing=4, init="paper")

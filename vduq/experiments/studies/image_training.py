@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from vduq import baselines, datasets, state
-from vduq.experiments.muon import MuonWithAdamW
 from vduq.experiments.records import Configuration
+from vduq.experiments.studies.muon import MuonWithAdamW
 from vduq.files import PathLike
 from vduq.model import VDUQ
 from vduq.networks import WideResNet
@@ -34,7 +34,7 @@ def build(configuration: Configuration, x: Tensor, y: Tensor) -> Any:
     features = WideResNet(input_shape=(3, 32, 32), **configuration["network"])
     features.to(x.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if method.startswith("vduq"):
-        return VDUQ.from_data(features, x, y, task="classification", num_classes=10, **head)
+        return VDUQ.from_data(features, x, y, task="classification", num_classes=10, init="paper", **head)
     if method == "sngp":
         return baselines.SNGP.from_data(features, x, y, task="classification", num_classes=10, **head)
     kind: Any = {"duq": baselines.DUQ, "sv_dkl": baselines.SVDKL}.get(method, baselines.SoftmaxNetwork)

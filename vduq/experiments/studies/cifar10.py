@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from vduq import baselines, datasets
-from vduq.experiments import image_scores, image_training, records
+from vduq.experiments import records
 from vduq.experiments.records import Configuration, Outcome
 from vduq.experiments.runner import Context
+from vduq.experiments.studies import image_scores, image_training
 
 VERSION = 1
 SCALES = ("book", "medium", "gpu", "paper")

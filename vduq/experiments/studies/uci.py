@@ -14,10 +14,10 @@ import torch
 from vduq import datasets, metrics
 from vduq.datasets import UCI_SETS
 from vduq.estimators import VDUQClassifier, VDUQRegressor
-from vduq.estimators.preprocessing import centre_and_scale
-from vduq.experiments import uci_baselines
+from vduq.estimators.encoding import centre_and_scale
 from vduq.experiments.records import Configuration, Outcome, Record, with_seeds
 from vduq.experiments.runner import Context
+from vduq.experiments.studies import uci_baselines
 from vduq.experiments.summary import summarise, to_frame
 from vduq.predictions import ClassificationPrediction, RegressionPrediction
 

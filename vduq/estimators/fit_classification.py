@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from vduq.estimators.schedule import Recipe, ValidatedByLikelihood, split_rows, train_in_steps
+from vduq.estimators.settings import Recipe, ValidatedByLikelihood, split_rows
 from vduq.model import VDUQ
 from vduq.networks import TableNetwork
+from vduq.training.steps import train_in_steps
 
 _INDUCING_POINTS = 64
 # Logits of variance one could not express a confident prediction, and the scale grows slowly.
@@ -32,6 +33,7 @@ def fit_classification(x: Tensor, y: Tensor, num_classes: int, recipe: Recipe) -
         num_classes=num_classes,
         num_inducing=recipe.num_inducing or min(max(_INDUCING_POINTS, 2 * num_classes), affordable),
         kernel=recipe.kernel,
+        init="paper",
     )
     model.gp.covar_module.outputscale = _INITIAL_OUTPUTSCALE
     blocks = [*network.expand.parameters(), *network.contract.parameters()]

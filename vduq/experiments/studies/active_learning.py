@@ -17,7 +17,7 @@ from vduq.networks import ResidualMLP
 from vduq.optim import Vadam
 from vduq.training import fit
 
-VERSION = 1
+VERSION = 2
 SCALES = ("book",)
 MODELS, STRATEGIES = ("vduq", "vadam"), ("random", "entropy", "information", "joint")
 _POOL, _DRAWS, _COPY_NOISE = 900, 200, 0.03
@@ -77,7 +77,7 @@ def train(kind: str, x: Tensor, y: Tensor, steps: int) -> Any:
     rows = _ROW_WEIGHT * len(x)
     if kind == "vduq":
         model: Any = VDUQ.from_data(features, x, y, task="classification", num_inducing=10, num_data=rows)
-        options: dict[str, Any] = {"lr": 0.1}
+        options: dict[str, Any] = {"lr": 0.01}
     else:
         network = baselines.SoftmaxNetwork.from_data(features, x, y)
         options = {"optimizer": Vadam(network.parameters(), rows, 0.05, prior_precision=_ROW_WEIGHT)}

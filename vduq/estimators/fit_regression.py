@@ -15,13 +15,14 @@ from gpytorch.constraints import GreaterThan
 from gpytorch.likelihoods import GaussianLikelihood
 from torch import Tensor
 
-from vduq.estimators.schedule import Recipe, split_rows, train_in_steps
-from vduq.estimators.tuning import SmallGP
+from vduq.estimators.exact_gp import SmallGP
+from vduq.estimators.settings import Recipe, split_rows
 from vduq.gp import InducingPointGP
 from vduq.gp.initialisation import spread_rows
 from vduq.model import VDUQ
 from vduq.networks import NoiseNetwork, TableNetwork
 from vduq.training import evaluate_loss
+from vduq.training.steps import train_in_steps
 
 _EVIDENCE_ROWS, BATCH_ROWS, _CONTEXT_ROWS, INDUCING_POINTS = 800, 256, 1000, 1024
 SAMPLE_ROWS = 10_000

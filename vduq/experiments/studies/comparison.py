@@ -17,7 +17,7 @@ from vduq.model import VDUQ
 from vduq.networks import ResidualMLP
 from vduq.training import fit
 
-VERSION = 1
+VERSION = 2
 SCALES = ("book",)
 SIZES, ANGLES = (500, 10_000), (0, 15, 30, 45, 60)
 NAMES = {
@@ -34,8 +34,7 @@ NAMES = {
 }
 _RATES = (0.003, 0.01, 0.03)
 # Learning rates, except for DUQ's length scale.
-_GRIDS = {"ivon": (0.5, 1.0, 2.0), "duq": (0.03, 0.1, 0.3), "sngp": (0.01, 0.03, 0.1), "vduq": (0.01, 0.03, 0.1)}
-_GRIDS["vduq_vadam"] = _GRIDS["vduq"]
+_GRIDS = {"ivon": (0.5, 1.0, 2.0), "duq": (0.03, 0.1, 0.3), "sngp": (0.01, 0.03, 0.1)}
 _KNOWN_CLASSES, _BATCH_ROWS, _PASSES, _HELD_OUT = 8, 100, 16, 2000
 # Vadam and IVON underfit in so few steps unless their posteriors are this much sharper than Bayes' rule makes them.
 _ROW_WEIGHT = 10

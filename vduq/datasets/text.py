@@ -1,0 +1,34 @@
+"""CLINC150: requests to a voice assistant, each with one of 150 intents, and some with none of them."""
+
+import json
+
+import torch
+from torch import Tensor
+
+from vduq import checks
+from vduq.datasets.sources import damaged, locate
+from vduq.files import PathLike
+
+_SPLITS = {"train": "train", "validation": "val", "test": "test"}
+
+
+def clinc150(
+    split: str = "train", *, out_of_scope: bool = False, root: PathLike | None = None
+) -> tuple[list[str], Tensor]:
+    """Return CLINC150's requests and their intents, numbered in alphabetical order.
+
+    Args:
+        split: ``"train"`` (15,000 requests), ``"validation"`` (3,000) or ``"test"`` (4,500).
+        out_of_scope: Return that split's requests which fit no intent (100, 100 or 1,000). Their label is -100.
+        root: The data folder.
+    """
+    checks.one_of("split", split, _SPLITS)
+    path = locate("clinc150", "clinc150/data_full.json", root)
+    try:
+        content = json.loads(path.read_bytes())
+        numbers = {name: number for number, name in enumerate(sorted({intent for _, intent in content["train"]}))}
+        rows = content[("oos_" if out_of_scope else "") + _SPLITS[split]]
+        labels = [checks.IGNORED if out_of_scope else numbers[intent] for _, intent in rows]
+    except (ValueError, LookupError, TypeError) as error:
+        raise damaged("clinc150", path, error) from error
+    return [text for text, _ in rows], torch.tensor(labels)

@@ -1,0 +1,87 @@
+"""Predicting from a Gaussian over a network's weights."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from vduq import checks
+from vduq.inputs import Data, Inputs
+from vduq.optim.core import VariationalOptimizer, standard_normal_like
+from vduq.predictions import Prediction, concatenated, mixture
+from vduq.predictor import Predictor, Wrapper
+
+
+class AveragedOverWeights(Wrapper):
+    """Averages a network over fixed draws of its weights, so that a row does not depend on its batch."""
+
+    def __init__(self, network: Predictor, passes: int, seed: int) -> None:
+        super().__init__(network)
+        checks.whole_number("passes", passes, minimum=2)
+        checks.whole_number("seed", seed, minimum=0)
+        self.network: Any = network
+        self.passes, self.seed = passes, seed
+
+    def wrapped(self) -> list[Predictor]:
+        """Return the network."""
+        return [self.network]
+
+    def predict_batch(self, x: Inputs) -> Prediction:
+        """Predict one batch without checking it."""
+        return mixture(self._for_each_draw("predict_batch", x))
+
+    def predict_draws(self, x: Data) -> list[Prediction]:
+        """Return the prediction of each drawn network: the ones that :meth:`predict` averages."""
+        with torch.no_grad(), self._evaluating():
+            batches = [self._for_each_draw("predict_batch", batch) for batch in self.placed_batches(x)]
+        return [concatenated(parts) for parts in zip(*batches, strict=True)]
+
+    def forward(self, method: str, *arguments: Data) -> Any:
+        """Call a method of the network. ``functional_call`` can only enter a module here."""
+        return getattr(self.network, method)(*arguments)
+
+    def _stds(self) -> dict[str, Tensor]:
+        """Return the standard deviations by the names of the network's parameters."""
+        raise NotImplementedError
+
+    def _for_each_draw(self, method: str, x: Data) -> list[Prediction]:
+        generator, stds = torch.Generator().manual_seed(self.seed), self._stds()
+        return [self._with_draw(stds, generator, method, x) for _ in range(self.passes)]
+
+    def _with_draw(self, stds: dict[str, Tensor], generator: torch.Generator | None, *call: Any) -> Any:
+        weights = {
+            f"network.{name}": torch.addcmul(
+                self.network.get_parameter(name), std, standard_normal_like(std, generator)
+            )
+            for name, std in stds.items()
+        }
+        return functional_call(self, weights, call)
+
+    def _working_elements_per_row(self) -> int:
+        return self.passes * self.network._working_elements_per_row()
+
+
+class WeightPosterior(AveragedOverWeights):
+    """Turns a network and its variational optimiser into a model with vDUQ's result types.
+
+    Train it with ``vduq.fit(model, x, y, optimizer=optimizer)``. Validation there scores the posterior's mean, and
+    restores only that; the variances stay as the optimiser left them.
+
+    Args:
+        network: A model with ``loss`` and ``predict``, such as a ``SoftmaxNetwork`` or a ``PlainNetwork``.
+        optimizer: An optimiser from :mod:`vduq.optim`, built on the network's parameters.
+        passes: The number of weight draws that a prediction averages.
+        seed: Fixes those draws.
+    """
+
+    def __init__(self, network: Predictor, optimizer: VariationalOptimizer, *, passes: int = 32, seed: int = 0) -> None:
+        super().__init__(network, passes, seed)
+        self.optimizer = optimizer
+        if not isinstance(optimizer, VariationalOptimizer) or not self._stds():
+            raise ValueError("optimizer must come from vduq.optim, and be built on the network's parameters")
+
+    def _stds(self) -> dict[str, Tensor]:
+        parameters = (parameter for group in self.optimizer.param_groups for parameter in group["params"])
+        stds = dict(zip(parameters, self.optimizer.posterior_std(), strict=True))
+        return {name: stds[each].to(each) for name, each in self.network.named_parameters() if each in stds}
