@@ -13,23 +13,31 @@
 # ---
 
 # %% [markdown]
-# # Your network: the head on any PyTorch module
+# # Your network: the head on any PyTorch model
 #
-# You already have a network, perhaps a pretrained one, and a training loop. What does it take to give it vDUQ's
-# uncertainty, and what does that cost? This chapter does it for a small module of its own, then for an ImageNet
-# ResNet-18, and exports the result.
+# In this chapter you will learn to put vDUQ's head on a network that you already have:
 #
-# It needs the `vision` and `export` extras, and `python -m vduq data cifar10 svhn`. The ResNet's weights download from
-# Hugging Face on first use.
+# - a pretrained language model, fed by a `DataLoader` of padded batches;
+# - a pretrained image model, frozen, fine-tuned, and under a spectral cap;
+# - a small U-Net that labels every pixel, trained in a loop of your own.
+#
+# The recipe is the same each time. Drop the network's last linear layer, so that it
+# returns *features*: one vector for each row. `VDUQ.from_data` reads some training
+# rows, and starts a Gaussian process that suits their features. `vduq.fit` trains both.
+#
+# You need the `text`, `vision` and `export` extras, and
+# `vduq data clinc150 cifar10 svhn`. The weights download from Hugging Face on first use.
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the subsets, the initial weights and the batch order
 device: str = "cpu"  # Where to train, such as cpu or cuda
-n_train: int = 1200  # CIFAR-10 images to train on
-n_test: int = 400  # Test images, and as many from SVHN
+n_requests: int = 900  # CLINC150 requests to train on
+n_train: int = 800  # CIFAR-10 images to train on
+n_test: int = 400  # Test requests and images, and as many from SVHN
 image_size: int = 64  # The side to which images are enlarged
 epochs: int = 1  # Passes of fine-tuning
 spectral_bound: float = 10.0  # The cap on each of the ResNet's layers
+results_dir: str = ""  # The folder of stored records; empty for the package's own
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -38,91 +46,122 @@ check_parameters(
     globals(),
     seed=rules.seed,
     device=rules.device,
+    n_requests=rules.at_least(300, 15_000),
     n_train=rules.at_least(64, 50_000),
     n_test=rules.at_least(10, 10_000),
     image_size=rules.at_least(32, 224),
     epochs=rules.at_least(1),
     spectral_bound=rules.positive,
+    results_dir=rules.text,
 )
 
 # %% [markdown]
-# ## Your module, your loop
+# ## Text: MiniLM on 150 intents
 #
-# Three things change. Drop the network's last linear layer, so that it returns features. Pass it through `constrain`,
-# which returns a copy with every linear, convolution and batch-norm layer capped. And take the loss from the model.
+# CLINC150 {cite:p}`clinc` holds requests to a voice assistant, each labelled with one
+# of 150 intents. We take a few requests for each intent, to keep the chapter quick.
 
 # %%
+import pandas as pd
 import torch
-from sklearn.datasets import load_digits
 from torch import nn
 
 import vduq
-from vduq.spectral import constrain
-
-
-class MyNetwork(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.stem = nn.Conv2d(1, 8, 3, padding=1)
-        self.block = nn.Sequential(nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1))
-
-    def forward(self, images):
-        hidden = self.stem(images)
-        return nn.functional.avg_pool2d(hidden + self.block(hidden), 2).flatten(1)
-
-
-torch.manual_seed(seed)
-digits = load_digits()
-order = torch.randperm(len(digits.target))
-x = torch.tensor(digits.images / 16, dtype=torch.float32)[order, None].to(device)
-y = torch.tensor(digits.target)[order].to(device)
-
-features = constrain(MyNetwork().to(device), 3.0, x)
-small = vduq.VDUQ.from_data(features, x[:1400], y[:1400], task="classification")
-optimizer = torch.optim.Adam(small.parameters(), lr=0.01)
-for _ in range(500):
-    batch = torch.randint(1400, (64,))
-    optimizer.zero_grad()
-    small.loss(x[batch], y[batch]).backward()
-    optimizer.step()
-
-digits_accuracy = vduq.metrics.accuracy(small.predict(x[1400:]), y[1400:])
-print(f"Held-out accuracy: {digits_accuracy:.1%}")
-
-# %% [markdown]
-# ## A pretrained ResNet-18
-#
-# A network that was trained freely is far outside the paper's cap of 3. `lipschitz_constants` measures how much each
-# layer can stretch its input. For a convolution that is the norm of the whole operator at this image size.
-
-# %% mystnb={"figure": {"caption": "The Lipschitz constant of every layer of the pretrained network, in order.", "name": "network-constants"}, "image": {"alt": "Convolutions lie between about 5 and 100. Batch-norm layers lie near 1, except the first two, which lie near 100."}}
-import copy
-
-import pandas as pd
-import timm
-
-from vduq import datasets, metrics, plots
-from vduq.spectral import lipschitz_constants, refresh_batch_norm
+from vduq import datasets, experiments, metrics, plots
+from vduq.experiments.studies import many_classes, pretrained
 
 plots.use_style()
-pretrained = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).to(device).eval()
+torch.manual_seed(seed)
 
 
-def subset(images, labels, rows):
-    chosen = torch.randperm(len(images))[:rows]
-    mean, std = (torch.tensor(pretrained.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-    enlarged = nn.functional.interpolate(images[chosen] / 255, image_size, mode="bilinear")
-    return (enlarged - mean) / std, labels[chosen]
+def requests(split, count):
+    texts, intents = datasets.clinc150(split)
+    # The file is sorted by intent, so even steps take equally many of each.
+    rows = (torch.arange(count) + torch.rand(count)) * len(texts) / count
+    rows = rows.long().clamp_max(len(texts) - 1).unique()
+    return [texts[row] for row in rows], intents[rows]
+
+
+train, test = requests("train", n_requests), requests("test", n_test)
+train[0][::200]
+
+# %% [markdown]
+# A Hugging Face loader yields dictionaries, each padded to its own longest text. vduq
+# takes `"labels"` as the targets and passes the rest to the network.
+
+# %%
+loader = pretrained.text_loader(*train, batch_size=32, shuffle=True)
+test_loader = pretrained.text_loader(*test)
+{name: tuple(values.shape) for name, values in next(iter(loader)).items()}
+
+# %% [markdown]
+# MiniLM {cite:p}`minilm` returns a vector for each token, and the head averages them
+# over the real tokens, so padding never changes a prediction. Fine-tuning needs the
+# usual small learning rate. That is enough for the head too, because it starts with an
+# *inducing point* (an anchor of the Gaussian process) at the mean of each class.
+
+# %%
+encoder = pretrained.minilm().to(device)
+intents = vduq.VDUQ.from_data(encoder, loader, task="classification")
+accuracy = {"untrained": metrics.accuracy(intents.predict(test_loader), test[1])}
+
+vduq.fit(intents, loader, epochs=epochs, lr=5e-5, progress=False)
+accuracy["text"] = metrics.accuracy(intents.predict(test_loader), test[1])
+print("Accuracy: {untrained:.0%} at the start, {text:.0%} after.".format(**accuracy))
+
+# %% [markdown]
+# Is the head as good as a softmax layer? The stored study gives both all 15,000
+# requests, as frozen MiniLM features, and 3,000 more for validation. With over 20
+# classes the head shares one kernel and one posterior covariance between them, which
+# makes a step [far cheaper](../book/performance.md).
+
+# %% tags=["hide-input"]
+records = experiments.load_records("many_classes", results_dir=results_dir)
+print(experiments.provenance(records))
+headings = {"accuracy": "test accuracy", "nll": "test NLL", "seconds": "CPU seconds"}
+table = experiments.summarise(records, headings).loc["clinc150"]
+table.rename(many_classes.NAMES).rename_axis(None)
+
+# %% [markdown]
+# ## Images: a pretrained ResNet-18
+#
+# Next come CIFAR-10 {cite:p}`cifar` and a ResNet trained on ImageNet. House numbers
+# from SVHN {cite:p}`svhn` will serve as images that the model should find unfamiliar.
+
+
+# %%
+def subset(images, labels, count):
+    rows = torch.randperm(len(images))[:count]
+    return pretrained.for_imagenet(images[rows], image_size), labels[rows]
 
 
 x, y = subset(*datasets.cifar10("train"), n_train)
 x_test, y_test = subset(*datasets.cifar10("test"), n_test)
 x_svhn, _ = subset(*datasets.svhn(), n_test)
+resnet = pretrained.resnet18().to(device)
 
-constants = pd.Series(lipschitz_constants(pretrained, x))
-is_norm = constants.index.map(lambda name: isinstance(pretrained.get_submodule(name), nn.BatchNorm2d)).to_numpy(bool)
-layers, axes = plots.panels(height=2.8)
+# %% [markdown]
+# A frozen backbone never changes, not even its batch-norm statistics. So it is quickest
+# to compute its features once, train the head on them, and then join the two.
+
+# %%
+cached = pretrained.embedded(resnet, x)
+head = vduq.VDUQ.from_data(nn.Identity(), cached, y, task="classification")
+vduq.fit(head, cached, y, progress=False)
+frozen = vduq.VDUQ(resnet, head.gp, head.likelihood, task="classification", num_data=len(x))
+
+# %% [markdown]
+# The paper also caps each layer's *Lipschitz constant*: the most by which the layer can
+# stretch a distance. `lipschitz_constants` measures them. A network that was trained
+# freely is far above the paper's cap of 3.
+
+# %% mystnb={"figure": {"caption": "The Lipschitz constant of every layer of the pretrained network, in order.", "name": "network-constants"}, "image": {"alt": "Convolutions lie between about 5 and 100. Batch-norm layers lie near 1, except the first two, which lie near 100."}} tags=["hide-input"]
+from vduq.spectral import lipschitz_constants
+
+constants = pd.Series(lipschitz_constants(resnet, x))
+is_norm = pd.Series(isinstance(resnet.get_submodule(name), nn.BatchNorm2d) for name in constants.index)
 position = constants.reset_index(drop=True)
+layers, axes = plots.panels(height=2.8)
 axes.semilogy(position[~is_norm], "o", label="convolution")
 axes.semilogy(position[is_norm], "^", label="batch norm")
 axes.axhline(3, color=plots.GREY, linestyle=":", label="the paper's cap")
@@ -130,163 +169,216 @@ axes.set(xlabel="layer", ylabel="Lipschitz constant")
 legend = layers.legend(loc="outside right center")
 
 # %% [markdown]
-# ## Frozen, fine-tuned, and constrained
-#
-# The same head goes on three backbones: frozen, fine-tuned freely, and fine-tuned under a cap. Each head first trains
-# on cached features, which is fast and keeps early gradients from wrecking the backbone.
-#
-# Capping a convolution rescales its output, so `refresh_batch_norm` recomputes the running statistics afterwards. The
-# first two batch-norm layers are skipped: their large constants come from channels with almost no variance, and the
-# cap would divide all channels by that.
-
+# `constrain` returns a capped copy. That rescales each convolution's output, so
+# `refresh_batch_norm` recomputes the running statistics. We skip the first two
+# batch-norm layers: their large constants come from channels with almost no variance,
+# and the cap would divide all channels by that.
 
 # %%
-def with_head(backbone):
-    with torch.no_grad():
-        cached = torch.cat([backbone.eval()(batch.to(device)) for batch in x.split(100)])
-    model = vduq.VDUQ.from_data(nn.Identity(), cached, y, task="classification", num_classes=10, seed=seed)
-    vduq.fit(model, cached, y, epochs=40, lr=0.05, scheduler="one_cycle", seed=seed, progress=False)
-    return vduq.VDUQ(backbone, model.gp, model.likelihood, task="classification", num_data=len(x))
+import copy
+
+from vduq.spectral import constrain, refresh_batch_norm
 
 
 def fine_tuned(backbone):
     refresh_batch_norm(backbone, x[:256], batch_size=64)
-    model = with_head(backbone)
-    vduq.fit(model, x, y, epochs=epochs, batch_size=32, lr=1e-3, scheduler="one_cycle", seed=seed, progress=False)
+    model = vduq.VDUQ.from_data(backbone, x, y, task="classification")
+    vduq.fit(model, x, y, epochs=epochs, batch_size=32, lr=3e-4, progress=False)
     refresh_batch_norm(backbone, x[:256], batch_size=64)
     return model
 
 
-models = {
-    "frozen": with_head(pretrained),
-    "fine-tuned": fine_tuned(copy.deepcopy(pretrained)),
-    "constrained": fine_tuned(constrain(pretrained, spectral_bound, x, skip=["bn1", "layer1.0.bn1"])),
-}
+capped = constrain(resnet, spectral_bound, x, skip=["bn1", "layer1.0.bn1"])
+models = {"frozen": frozen, "tuned": fine_tuned(copy.deepcopy(resnet))}
+models["constrained"] = fine_tuned(capped)
 
 # %% [markdown]
-# Each model now sees CIFAR-10 test images {cite:p}`cifar` and house numbers from SVHN {cite:p}`svhn`, which it should
-# find unfamiliar. AUROC is the chance that an SVHN image gets the higher score; one half is a coin toss.
+# NLL is the negative log-likelihood of the true labels; lower is better. AUROC is the
+# chance that an SVHN image gets a higher uncertainty score than a CIFAR-10 image, so
+# one half is a coin toss. The *entropy* is the spread of the class probabilities, and
+# the *latent variance* is the Gaussian process's own doubt about the logits.
 
 # %%
-results, predictions = {}, {}
+results = {}
 for name, model in models.items():
-    frozen = model.frozen()
-    familiar, unfamiliar = predictions[name] = frozen.predict(x_test), frozen.predict(x_svhn)
+    usual, strange = model.predict(x_test), model.predict(x_svhn)
     results[name] = {
-        "accuracy": metrics.accuracy(familiar, y_test),
-        "NLL": metrics.nll(familiar, y_test),
-        "AUROC, entropy": metrics.auroc(familiar.entropy, unfamiliar.entropy),
-        "AUROC, latent variance": metrics.auroc(familiar.latent_variance, unfamiliar.latent_variance),
+        "accuracy": metrics.accuracy(usual, y_test),
+        "NLL": metrics.nll(usual, y_test),
+        "AUROC, entropy": metrics.auroc(usual.entropy, strange.entropy),
+        "AUROC, variance": metrics.auroc(usual.latent_variance, strange.latent_variance),
     }
 results = pd.DataFrame(results).T
 results.round(3)
 
 # %% [markdown]
-# Constraining takes the fine-tuned accuracy from {glue:text}`accuracy_tuned:.0%` to
-# {glue:text}`accuracy_constrained:.0%`, and the frozen backbone reaches {glue:text}`accuracy_frozen:.0%`. This is a
-# small experiment: with {glue:text}`test_rows` test images, each accuracy has a standard error of about
-# {glue:text}`standard_error:.0%`. So few steps of fine-tuning do not repay the change to the batch-norm statistics,
-# and at this scale freezing loses no accuracy. What it does lose comes next.
+# This is a small experiment: with {glue:text}`test_rows` test images, each accuracy has
+# a standard error of about {glue:text}`standard_error:.0%`. So few steps of fine-tuning
+# do not repay the change to the batch-norm statistics.
 #
-# ## A failure: latent variance on borrowed features
+# **A failure: the latent variance on borrowed features.** On the frozen backbone its
+# AUROC is {glue:text}`variance_frozen:.2f`, against the entropy's
+# {glue:text}`entropy_frozen:.2f`. An image that excites none of the network's detectors
+# lands in the *middle* of the features, close to every inducing point. The cap is no
+# cure ({glue:text}`variance_constrained:.2f`): it suits networks that grow up under it.
 #
-# The Gaussian process is unsure about whatever lies far from its inducing points. A backbone trained on other data need
-# not put unfamiliar images there. An image that excites none of its detectors lands in the *middle* of the features,
-# close to every inducing point.
-
-# %% mystnb={"figure": {"caption": "Two uncertainty scores from the head on the frozen backbone.", "name": "network-scores"}, "image": {"alt": "Histograms of entropy and of latent variance, for CIFAR-10 and for SVHN images."}}
-familiar, unfamiliar = predictions["frozen"]
-histograms, axes = plots.panels(2, height=2.8)
-for panel, (field, label) in zip(
-    axes, {"entropy": "entropy (nats)", "latent_variance": "latent variance"}.items(), strict=True
-):
-    plots.score_histograms(
-        panel, {"CIFAR-10": getattr(familiar, field), "SVHN": getattr(unfamiliar, field)}, name=label
-    )
-
-# %% [markdown]
-# On the frozen backbone, entropy detects SVHN with an AUROC of {glue:text}`entropy_frozen:.2f`, and latent variance with
-# {glue:text}`variance_frozen:.2f`. A short fine-tuning under the cap does not restore it
-# ({glue:text}`variance_constrained:.2f`). **On pretrained features, use the entropy**, which also rises between the classes.
+# `constrain` also accepts ViT, ConvNeXt and BERT, and `vduq.spectral.unbounded` names
+# the layers that it leaves. Attention and layer normalisation have no global bound, so
+# capping a transformer limits its weights and guarantees nothing about distances.
 #
-# The paper's cap is no quick cure. It suits networks that grow up under it; imposed afterwards, it shrinks the signal
-# at every layer. This is the share of the features' spread between images that survives a cap of 3:
+# ## A label for each pixel
+#
+# For a small segmentation task we tile four handwritten digits, from 0 to 3, into each
+# image. A dark pixel is labelled with its digit, and a blank one as class 4. Faint
+# pixels get −100, which marks a position to ignore.
 
 # %%
-crushed = constrain(pretrained, 3.0, x)
-refresh_batch_norm(crushed, x[:64], batch_size=64)
-with torch.no_grad():
-    spreads = [torch.pdist(network(x[:64].to(device))).mean().item() for network in (crushed, pretrained)]
-print(f"{spreads[0] / spreads[1]:.2%}")
+from sklearn.datasets import load_digits
+
+digits = load_digits()
+pictures, values = torch.tensor(digits.images).float() / 16, torch.tensor(digits.target)
+
+
+def tiled(allowed, count):
+    rows = allowed.nonzero()[:, 0]
+    rows = rows[torch.randint(len(rows), (count, 2, 2))]
+    ink = pictures[rows]
+    labels = torch.where(ink > 0.4, values[rows][..., None, None], -100)
+    labels[ink == 0] = 4
+    return [each.transpose(2, 3).reshape(-1, 16, 16) for each in (ink, labels)]
+
+
+early = torch.arange(len(values)) < 1300
+images, masks = (each.to(device) for each in tiled(early & (values < 4), 400))
 
 # %% [markdown]
+# The network is a U-Net with one level. It returns 16 features for each pixel, along
+# axis 1.
+
+
+# %%
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(1, 16, 3, padding=1)
+        self.down, self.up = nn.Conv2d(16, 32, 8, 8), nn.ConvTranspose2d(32, 16, 8, 8)
+        self.last = nn.Conv2d(32, 16, 1)
+
+    def forward(self, images):
+        near = self.first(images[:, None]).relu()
+        return self.last(torch.cat([near, self.up(self.down(near).relu())], 1))
+
+
+# %% [markdown]
+# `feature_axis=1` tells the head so; for a label on each token, it would be `-1`. This
+# time we write the loop ourselves. Only the loss differs from any other PyTorch loop.
+
+# %%
+unet = constrain(UNet().to(device), 10.0, images)
+pixels = vduq.VDUQ.from_data(unet, images, masks, task="classification", feature_axis=1)
+optimizer = torch.optim.Adam(pixels.parameters(), lr=0.003)
+for _ in range(250):
+    batch = torch.randint(len(images), (8,))
+    optimizer.zero_grad()
+    pixels.loss(images[batch], masks[batch]).backward()
+    optimizer.step()
+
+new_images, new_masks = tiled(~early & (values < 4), 100)
+on_ink = new_masks.masked_fill(new_masks == 4, -100)
+accuracy["ink"] = metrics.accuracy(pixels.predict(new_images), on_ink)
+print(f"Accuracy on the dark pixels of new digits: {accuracy['ink']:.0%}")
+
+# %% mystnb={"figure": {"caption": "Four images of known digits, then four of digits that the model has never seen.", "name": "network-pixels"}, "image": {"alt": "Three strips: tiled digits, the predicted class of each pixel, and its entropy, which is higher on the unseen digits."}} tags=["hide-input"]
+shown = torch.cat([new_images[:4], tiled(values >= 4, 4)[0]])
+found = pixels.predict(shown)
+strips = {"image": shown, "class": found.probs.argmax(3), "entropy": found.entropy}
+segmentation = plots.image_rows(
+    {name: strip[:, None] for name, strip in strips.items()},
+    "digits 0 to 3 (left half), and 4 to 9 (right half)",
+    {"image": {"cmap": "gray_r"}, "class": {"cmap": "cubehelix", "clim": (-1, 4)}},
+)
+
+# %% [markdown]
+# Other targets work in the same way: `task="multilabel"` for several labels a row,
+# `task="count"`, class probabilities as soft labels, and `weight=` for row weights.
+#
 # ## Save and export
 #
-# A `.vduq` file holds weights and no code, so loading needs a fresh copy of your network, constrained as before. An
-# export needs neither your code nor vduq, and takes any number of rows.
+# A `.vduq` file holds weights and no code, so loading needs a fresh copy of your
+# network, constrained as before.
 
 # %%
 import tempfile
 
+folder = tempfile.TemporaryDirectory()
+vduq.save(pixels, f"{folder.name}/pixels.vduq")
+fresh = constrain(UNet(), 10.0, new_images)
+loaded = vduq.load(f"{folder.name}/pixels.vduq", features=fresh, device=device)
+reload_difference = (loaded.predict(shown).probs - found.probs).abs().max().item()
+print(f"Largest change in a probability: {reload_difference:.0e}")
+
+# %% [markdown]
+# An ONNX export needs neither your code nor vduq, and takes any number of rows.
+
+# %%
 import onnxruntime
 
-with tempfile.TemporaryDirectory() as folder:
-    vduq.save(small, f"{folder}/digits.vduq")
-    example = torch.rand(5, 1, 8, 8)
-    loaded = vduq.load(f"{folder}/digits.vduq", features=constrain(MyNetwork(), 3.0, example), device=device)
-    reload_difference = (loaded.predict(example).probs - small.predict(example).probs).abs().max().item()
-
-    vduq.export(models["constrained"], f"{folder}/resnet.onnx", x_test[:8])
-    session = onnxruntime.InferenceSession(f"{folder}/resnet.onnx", providers=["CPUExecutionProvider"])
-    (probs,) = session.run(["probs"], {"x": x_test[:3].numpy()})
-
-export_difference = abs(probs - predictions["constrained"][0].probs[:3].cpu().numpy()).max()
-print(
-    f"Largest change in a probability: {reload_difference:.0e} after loading, {export_difference:.0e} in ONNX Runtime."
-)
+vduq.export(pixels, f"{folder.name}/pixels.onnx", new_images)
+session = onnxruntime.InferenceSession(f"{folder.name}/pixels.onnx", providers=["CPUExecutionProvider"])
+(probs,) = session.run(["probs"], {"x": shown.numpy()})
+export_difference = abs(probs - found.probs.cpu().numpy()).max()
+print(f"Largest change in a probability: {export_difference:.0e}")
 
 # %% [markdown]
 # ## Things to try
 #
-# - With a GPU: `-p device cuda -p n_train 20000 -p image_size 128 -p epochs 5`. Does the constrained model catch up?
-# - `-p spectral_bound 30` disturbs the network less, and guarantees less.
-# - Add an `nn.LayerNorm` to `MyNetwork`. `constrain` refuses it by name, until you list it in `skip`.
+# - `-p n_requests 15000 -p epochs 3` fine-tunes MiniLM on every request.
+# - With a GPU: `-p device cuda -p n_train 20000 -p image_size 128 -p epochs 5`. Does
+#   the constrained model catch up?
+# - `-p spectral_bound 3` is the paper's cap. How much accuracy survives it?
 
 # %% tags=["remove-cell"]
-short = results.rename(index={"fine-tuned": "tuned"})
+folder.cleanup()
 record(
-    digits_accuracy=digits_accuracy,
-    accuracy=short["accuracy"].to_dict(),
-    entropy=short["AUROC, entropy"].to_dict(),
-    variance=short["AUROC, latent variance"].to_dict(),
+    accuracy=accuracy | results["accuracy"].to_dict(),
+    entropy=results["AUROC, entropy"].to_dict(),
+    variance=results["AUROC, variance"].to_dict(),
+    study=experiments.to_frame(records).groupby("method").accuracy.mean().to_dict(),
     test_rows=n_test,
     standard_error=(0.25 / n_test) ** 0.5,
     largest_pretrained_constant=constants.max(),
-    surviving_spread=spreads[0] / spreads[1],
     reload_difference=reload_difference,
     export_difference=export_difference,
 )
-record_figures(layers=layers, histograms=histograms)
+record_figures(layers=layers, segmentation=segmentation)
 
 # %% [markdown]
 # ## Take it away
 #
-# The head on a module of your own, in a loop of your own.
+# Swap in your own model and loader. For a timm model, pass `num_classes=0` to
+# `create_model`, and let the loader yield `(images, labels)`.
 
 # %% tags=["take-away"]
 import torch
-from torch import nn
+import transformers
+from torch.utils.data import DataLoader
 
 import vduq
-from vduq.spectral import constrain
 
-torch.manual_seed(0)
-x, y = vduq.datasets.two_moons(300)
-yours = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, 16))
-model = vduq.VDUQ.from_data(constrain(yours, 3.0, x), x, y, task="classification")
-optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-for _ in range(300):
-    optimizer.zero_grad()
-    model.loss(x, y).backward()
-    optimizer.step()
-print(f"Accuracy: {vduq.metrics.accuracy(model.predict(x), y):.0%}")
+transformers.logging.disable_progress_bar()
+name = "sentence-transformers/all-MiniLM-L6-v2"
+network = transformers.AutoModel.from_pretrained(name)
+tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+rows = [("will it rain", 0), ("is it cold out", 0), ("play jazz", 1), ("next song", 1)]
+
+
+def collate(rows):
+    batch = tokenizer([text for text, _ in rows], padding=True, return_tensors="pt")
+    return {**batch, "labels": torch.tensor([label for _, label in rows])}
+
+
+loader = DataLoader(rows, batch_size=32, shuffle=True, collate_fn=collate)
+model = vduq.VDUQ.from_data(network, loader, task="classification")
+vduq.fit(model, loader, epochs=3, lr=5e-5, progress=False)
+new = tokenizer(["is it sunny", "put on some rock"], padding=True, return_tensors="pt")
+print(model.predict(new).probs)

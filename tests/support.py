@@ -59,3 +59,14 @@ def with_data(read, *arguments):
         return read(*arguments)
     except vduq.datasets.MissingDataError as error:
         lacking(str(error))
+
+
+def with_weights():
+    from huggingface_hub import try_to_load_from_cache
+
+    from vduq.experiments.studies.pretrained import MINILM, RESNET
+
+    if not all(
+        isinstance(try_to_load_from_cache(name, "model.safetensors"), str) for name in (MINILM, f"timm/{RESNET}")
+    ):
+        lacking("fetch the pretrained weights: python -m tools.weights")

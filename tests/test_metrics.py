@@ -72,3 +72,7 @@ def test_logits_are_not_taken_for_probabilities():
     logits, zeros = torch.tensor([[4.0, -1.0], [-2.0, 3.0]]), torch.zeros(2)
     with pytest.raises(ValueError, match="not logits"):
         metrics.nll(ClassificationPrediction(logits, zeros, zeros, zeros), [0, 1])
+
+
+def test_the_false_positive_rate_at_a_recall():
+    assert metrics.false_positive_rate([0, 1, 2, 3], [0.5, 2.5, 4, 5], recall=0.75) == 0.25

@@ -13,6 +13,7 @@ with warnings.catch_warnings():
 
 from vduq import moved
 from vduq.model import VDUQ
+from vduq.novelty import guard
 from vduq.predictions import ClassificationPrediction, CountPrediction, MultilabelPrediction, RegressionPrediction
 from vduq.training import History, fit
 from vduq.version import __version__
@@ -36,6 +37,7 @@ __all__ = [
     "__version__",
     "export",
     "fit",
+    "guard",
     "load",
     "save",
 ]

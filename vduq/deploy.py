@@ -17,7 +17,9 @@ from vduq.files import PathLike, atomic_path
 from vduq.frozen import FrozenVDUQ
 from vduq.inputs import Data, Inputs
 from vduq.model import VDUQ
+from vduq.novelty import Guard
 from vduq.predictor import Predictor
+from vduq.spectral import fold
 
 OUTPUTS = {task: kind.NAMES for task, kind in outputs.TASKS.items()}
 
@@ -32,7 +34,7 @@ class _NamedOutputs(nn.Module):
         return {name: getattr(prediction, name).contiguous() for name in self.names}
 
 
-def export(model: VDUQ | FrozenVDUQ, path: PathLike, example_input: Data) -> None:
+def export(model: VDUQ | FrozenVDUQ | Guard, path: PathLike, example_input: Data) -> None:
     """Write the model's prediction as a graph that takes any number of rows, atomically.
 
     In ONNX a lone input is named ``x``, those of a tuple ``x0``, ``x1`` and so on, and those of a mapping by their
@@ -40,37 +42,62 @@ def export(model: VDUQ | FrozenVDUQ, path: PathLike, example_input: Data) -> Non
     ``torch.export.load(path).module()(x)``, which returns a dictionary.
 
     Args:
-        model: A model with a named kernel, or its frozen copy.
+        model: A model with a named kernel, its frozen copy, or a guard, which adds ``novelty`` and ``familiarity``.
         path: A name that ends in ``.onnx`` or ``.pt2``. ONNX needs the ``export`` extra.
         example_input: A batch of inputs, or a ``DataLoader``. Sequences may later have any length that the network
             allows, and so may the sides of images with a prediction for each pixel. Other sizes are fixed.
     """
-    if not isinstance(model, VDUQ | FrozenVDUQ):
-        raise TypeError(f"model must be a VDUQ model; got {type(model).__name__}. Ship an estimator with vduq.save")
     suffix = Path(path).suffix.lower()
     checks.one_of("the suffix of path", suffix, (".onnx", ".pt2"))
-    frozen = model.frozen() if isinstance(model, VDUQ) else model
-    if frozen.gp.kernel is not None or isinstance(frozen.likelihood.settings, nn.Module):
-        raise ValueError("model must have a named kernel, and its task's default likelihood or a Bernoulli one")
+    frozen = _snapshot(model)
     if suffix == ".onnx" and frozen.placement().dtype == torch.bfloat16:
         frozen = copy.deepcopy(frozen).float()  # ONNX Runtime has few operations in bfloat16.
     example = next(frozen.checked_batches(example_input, "example_input"))
     checks.same_length(example_input=inputs.tensors(example)[0])
     # Tracing a lone row would fix the batch size at one.
     batch = frozen.placement()(inputs.join([inputs.each(Tensor.detach, inputs.take(example, slice(1)))] * 3))
-    sizes = (
-        inputs.each(lambda tensor: _free_axes(tensor, isinstance(batch, Tensor), frozen.positions.axes > 0), batch),
-    )
-    graph = _NamedOutputs(frozen, OUTPUTS[frozen.task]).eval()
+    with torch.no_grad():
+        prediction = frozen.predict_batch(batch)
+    guarded = ("novelty", "familiarity") if isinstance(model, Guard) else ()
+    graph = _NamedOutputs(frozen, (*OUTPUTS[frozen.task], *guarded)).eval()
+    per_position = getattr(prediction, OUTPUTS[frozen.task][1]).ndim > 2
+    sizes = (inputs.each(lambda tensor: _free_axes(tensor, isinstance(batch, Tensor), per_position), batch),)
     with atomic_path(path) as partial, _quiet_exporter():
         program = torch.export.export(graph, (batch,), dynamic_shapes=sizes)
         if suffix == ".onnx":
-            names: dict[str, Any] = {"input_names": _input_names(batch), "output_names": list(graph.names)}
-            onnx: Any = torch.onnx.export(program, dynamo=True, verbose=False, **names)
-            partial.write_bytes(onnx.model_proto.SerializeToString())
+            partial.write_bytes(_as_onnx(program, _input_names(batch), list(graph.names)).SerializeToString())
         else:
             with partial.open("wb") as file:
                 torch.export.save(program, file)
+
+
+def _snapshot(model: Any) -> Predictor:
+    """Return a copy in plain torch, in evaluation mode."""
+    if isinstance(model, Guard):
+        model.require_unchanged()
+        inner = _snapshot(model.model) if isinstance(model.model, VDUQ | FrozenVDUQ) else fold(model.model)
+        if isinstance(model.model, VDUQ):
+            # The fastest form of a network may have lost the layers that the guard reads.
+            inner.features = fold(model.model.features)
+        return copy.deepcopy(model, {id(model.model): inner}).requires_grad_(False).eval()
+    if not isinstance(model, VDUQ | FrozenVDUQ):
+        raise TypeError(f"model must be a VDUQ model, a guard or an estimator; got {type(model).__name__}")
+    frozen = model.frozen() if isinstance(model, VDUQ) else model
+    if frozen.gp.kernel is not None or isinstance(frozen.likelihood.settings, nn.Module):
+        raise ValueError("model must have a named kernel, and its task's default likelihood or a Bernoulli one")
+    return frozen
+
+
+def _as_onnx(program: torch.export.ExportedProgram, input_names: list[str], output_names: list[str]) -> Any:
+    onnx: Any = torch.onnx.export(program, dynamo=True, verbose=False)
+    graph = onnx.model.graph
+    # The exporter names a value after its operation, such as "mean", which one of ours may also be called.
+    for node in graph.all_nodes():
+        for value in node.outputs:
+            value.name = f"inner/{value.name}"
+    for value, name in zip((*graph.inputs, *graph.outputs), (*input_names, *output_names), strict=True):
+        value.name = name
+    return onnx.model_proto
 
 
 def _free_axes(tensor: Tensor, alone: bool, per_position: bool) -> Any:

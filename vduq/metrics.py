@@ -93,6 +93,15 @@ def aupr(in_scores: Any, out_scores: Any) -> float:
     return float(average_precision_score(*detection_problem(in_scores, out_scores)))
 
 
+def false_positive_rate(in_scores: Any, out_scores: Any, recall: float = 0.95) -> float:
+    """Return the share of familiar rows flagged by the threshold that catches ``recall`` of the unfamiliar ones."""
+    from sklearn.metrics import roc_curve
+
+    checks.fraction("recall", recall)
+    false_positives, true_positives, _ = roc_curve(*detection_problem(in_scores, out_scores), drop_intermediate=False)
+    return float(false_positives[(true_positives >= recall).argmax()])
+
+
 def detection_problem(in_scores: Any, out_scores: Any) -> tuple[Any, Any]:
     """Return labels (1 for out of distribution) and scores as NumPy arrays."""
     parts = []

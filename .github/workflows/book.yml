@@ -26,12 +26,12 @@ jobs:
           key: data-${{ hashFiles('vduq/datasets/sources.py') }}
       - run: make install
       - name: Fetch the data and the pretrained weights
-        # If a publisher's server is down, the checks that need its files are skipped and say so.
-        continue-on-error: true
         run: |
-          .venv/bin/python -c "import timm; timm.create_model('resnet18.a1_in1k', pretrained=True)"
-          .venv/bin/python -m vduq data uci libsvm australian_split mnist cifar10 cifar100 svhn ihdp
+          .venv/bin/python -m tools.weights
+          .venv/bin/python -m vduq data uci libsvm australian_split mnist cifar10 cifar100 svhn ihdp clinc150
       - run: make test
+        env:
+          VDUQ_REQUIRE_ALL: "1"
       - uses: actions/upload-pages-artifact@v3
         with:
           path: _build/html

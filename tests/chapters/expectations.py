@@ -16,6 +16,7 @@ class Chapter:
     study_bands: dict[str, tuple[str, str]] = field(default_factory=dict)
     # The readers in vduq.datasets whose files it needs.
     data: tuple[str, ...] = ()
+    pretrained: bool = False
 
 
 EXPECTATIONS = {

@@ -7,13 +7,12 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 import vduq
 from tests.chapters.expectations import EXPECTATIONS
 from tests.chapters.tiers import failed_claims, outputs, problems
 from tests.estimators.test_preprocessing import messy
-from tests.support import lacking, with_data
+from tests.support import with_data, with_weights
 from tools.chapters import CHAPTERS, NOTEBOOKS, execute, read_committed
 from vduq.notebook import recorded
 
@@ -42,15 +41,17 @@ def test_a_rerun_gives_the_chapters_numbers_and_figures(name, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     for reader in EXPECTATIONS[name].data:
         with_data(getattr(vduq.datasets, reader))
-    weights = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
-    if name == "your_network" and not isinstance(weights, str):
-        lacking("fetch the weights: python -c \"import timm; timm.create_model('resnet18.a1_in1k', True)\"")
+    if EXPECTATIONS[name].pretrained:
+        with_weights()
     assert problems(name, execute(read_committed(name))) == []
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
 def test_the_cell_to_take_away_runs_alone_and_without_data(name, tmp_path, monkeypatch):
     monkeypatch.setenv("VDUQ_DATA", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if EXPECTATIONS[name].pretrained:
+        with_weights()
     notebook = read_committed(name)
     (cell,) = [cell for cell in notebook.cells if "take-away" in cell.metadata.get("tags", ())]
     notebook.cells = [cell]

@@ -34,7 +34,7 @@ def study(monkeypatch):
     fake = SimpleNamespace(
         VERSION=1, SCALES=("book",), configurations=lambda _: runs, run=run, epochs=[], failing_seed=None
     )
-    monkeypatch.setitem(sys.modules, "vduq.experiments.small", fake)
+    monkeypatch.setitem(sys.modules, "vduq.experiments.studies.small", fake)
     monkeypatch.setattr(runner, "STUDIES", ("small",))
     return fake
 

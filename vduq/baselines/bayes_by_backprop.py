@@ -56,7 +56,7 @@ class BayesByBackprop(AveragedOverWeights):
 
     def loss(self, x: Inputs, y: Tensor, weight: Tensor | None = None) -> Tensor:
         """Return the negative ELBO per training row."""
-        stds, precision = self._stds(), self.prior_precision
+        stds, precision = self.stds(), self.prior_precision
         generator = None if self.training else torch.Generator().manual_seed(self.seed)
 
         def one_draw(_: Any) -> Tensor:
@@ -74,7 +74,8 @@ class BayesByBackprop(AveragedOverWeights):
 
     def posterior_std(self) -> list[Tensor]:
         """Return the standard deviations of each trainable parameter of the network."""
-        return [std.detach() for std in self._stds().values()]
+        return [std.detach() for std in self.stds().values()]
 
-    def _stds(self) -> dict[str, Tensor]:
+    def stds(self) -> dict[str, Tensor]:
+        """Return the standard deviations by the names of the network's parameters."""
         return {name: functional.softplus(raw) for name, raw in zip(self.names, self.raw_stds, strict=True)}

@@ -33,6 +33,8 @@ STUDIES = (
     "vadam_exploration",
     "active_learning",
     "comparison",
+    "many_classes",
+    "unfamiliar",
     "demonstrations",
 )
 SCALES = ("book", "medium", "gpu", "paper")

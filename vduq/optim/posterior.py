@@ -1,6 +1,6 @@
 """Predicting from a Gaussian over a network's weights."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -41,12 +41,12 @@ class AveragedOverWeights(Wrapper):
         """Call a method of the network. ``functional_call`` can only enter a module here."""
         return getattr(self.network, method)(*arguments)
 
-    def _stds(self) -> dict[str, Tensor]:
+    def stds(self) -> dict[str, Tensor]:
         """Return the standard deviations by the names of the network's parameters."""
         raise NotImplementedError
 
     def _for_each_draw(self, method: str, x: Data) -> list[Prediction]:
-        generator, stds = torch.Generator().manual_seed(self.seed), self._stds()
+        generator, stds = torch.Generator().manual_seed(self.seed), self.stds()
         return [self._with_draw(stds, generator, method, x) for _ in range(self.passes)]
 
     def _with_draw(self, stds: dict[str, Tensor], generator: torch.Generator | None, *call: Any) -> Any:
@@ -75,13 +75,26 @@ class WeightPosterior(AveragedOverWeights):
         seed: Fixes those draws.
     """
 
+    _fixed_stds: dict[str, Tensor]
+
     def __init__(self, network: Predictor, optimizer: VariationalOptimizer, *, passes: int = 32, seed: int = 0) -> None:
         super().__init__(network, passes, seed)
         self.optimizer = optimizer
-        if not isinstance(optimizer, VariationalOptimizer) or not self._stds():
+        if not isinstance(optimizer, VariationalOptimizer) or not self.stds():
             raise ValueError("optimizer must come from vduq.optim, and be built on the network's parameters")
 
-    def _stds(self) -> dict[str, Tensor]:
+    @classmethod
+    def from_stds(cls, network: Predictor, stds: dict[str, Tensor], *, passes: int = 32, seed: int = 0) -> Self:
+        """Return the posterior with these standard deviations, by parameter name. It has no optimiser to train with."""
+        posterior = cls.__new__(cls)
+        AveragedOverWeights.__init__(posterior, network, passes, seed)
+        posterior.optimizer, posterior._fixed_stds = None, stds  # type: ignore[assignment]
+        return posterior
+
+    def stds(self) -> dict[str, Tensor]:
+        """Return the standard deviations by the names of the network's parameters."""
+        if self.optimizer is None:
+            return {name: std.to(self.network.get_parameter(name)) for name, std in self._fixed_stds.items()}
         parameters = (parameter for group in self.optimizer.param_groups for parameter in group["params"])
         stds = dict(zip(parameters, self.optimizer.posterior_std(), strict=True))
         return {name: stds[each].to(each) for name, each in self.network.named_parameters() if each in stds}

@@ -79,7 +79,9 @@ class Classes(Output):
     def start(self, y: Tensor) -> Start:
         """Start each class's inducing points with a vote for it."""
         probs = as_probabilities(y, self.num_outputs, y.new_empty(1, len(y), dtype=torch.float64)).T
-        values = _VOTE * (probs - 1 / self.num_outputs)[:, -self.num_latents :]
+        # Among many classes each has close neighbours, whose votes take back much of its own.
+        vote = _VOTE * max(1.0, math.log(self.num_outputs / 8))
+        values = vote * (probs - 1 / self.num_outputs)[:, -self.num_latents :]
         return Start(values, values.new_zeros(self.num_latents), _OUTPUTSCALE, probs.argmax(1))
 
 

@@ -105,6 +105,14 @@ class PowerIterationLayer(SpectralLayer):
         """Run the iteration to convergence. Call this after editing the weight by hand."""
         self.u, self.v = power.leading_vectors(self.operator, self.transpose, self.v)
 
+    @torch.no_grad()
+    def keep_estimate(self) -> None:
+        """Make the vectors pass for suitable, and give the estimate that they give now, however wrong it is."""
+        if self._suitable_vectors()[0] is not self.u:
+            image = self.transpose(self.u)
+            alignment = torch.cosine_similarity(image.reshape(-1), self.v.reshape(-1), 0)
+            self.u, self.v = self.u * alignment.clamp_min(1e-6), image / image.norm()
+
     def settle(self) -> None:
         """Run the iteration to convergence, if the weight has moved away from the vectors."""
         self.u, self.v = self._suitable_vectors()

@@ -23,7 +23,8 @@ def describe(estimator: Any) -> dict[str, Any]:
     kind = next((kind for kind, exact_type in _KINDS.items() if type(estimator) is exact_type), None)
     if kind is None:
         raise TypeError(
-            f"model must be a VDUQ (not its frozen copy) or one of vduq's estimators; got {type(estimator).__name__}"
+            "model must be a VDUQ (not its frozen copy), a guard, a weight posterior or one of vduq's estimators; "
+            f"got {type(estimator).__name__}"
         )
     check_is_fitted(estimator)
     settings = estimator.get_params() | {"device": str(estimator.device)}

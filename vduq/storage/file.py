@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from vduq import checks, state
 from vduq.files import PathLike, atomic_path
 from vduq.model import VDUQ
-from vduq.storage import estimators, models
+from vduq.storage import estimators, models, wrappers
 from vduq.version import __version__
 
 VERSION = 2
@@ -23,7 +23,7 @@ _METADATA_KEY = "vduq"
 
 
 def save(model: Any, path: PathLike) -> None:
-    """Write a :class:`vduq.VDUQ` model or a fitted estimator to one file, atomically.
+    """Write a :class:`vduq.VDUQ` model, a guard, a weight posterior or a fitted estimator to one file, atomically.
 
     Example:
         >>> import pathlib, tempfile, vduq
@@ -34,13 +34,16 @@ def save(model: Any, path: PathLike) -> None:
         >>> bool(loaded.predict([[1.5]]) == regressor.predict([[1.5]]))
         True
     """
-    estimator = None if isinstance(model, VDUQ) else estimators.describe(model)
-    described = [models.describe(each) for each in ([model] if estimator is None else model.models_)]
-    header = {"version": VERSION, "written_by": __version__, "estimator": estimator}
-    header["models"] = [description for description, _ in described]
+    outer, model = wrappers.unwrap(model)
+    estimator = None if outer or isinstance(model, VDUQ) else estimators.describe(model)
+    inner = [each for each in ([model] if estimator is None else model.models_) if each is not None]
+    described = [models.describe(each) for each in inner]
+    header: dict[str, Any] = {"version": VERSION, "written_by": __version__, "estimator": estimator}
+    header |= {"models": [each for each, _ in described], "wrappers": [each for each, _ in outer]}
     copies = {
-        f"{number}.{name}": tensor.detach().cpu().contiguous().clone()
-        for number, (_, tensors) in enumerate(described)
+        f"{prefix}{number}.{name}": tensor.detach().cpu().contiguous().clone()
+        for prefix, parts in (("", described), ("wrapper", outer))
+        for number, (_, tensors) in enumerate(parts)
         for name, tensor in tensors.items()
     }
     header["sha256"] = _digest(header, copies)
@@ -66,7 +69,7 @@ def load(
 
     Args:
         path: A file written by :func:`save`, in this or any earlier release.
-        features: Your own network, constrained as it was.
+        features: Your own network, constrained as it was. For a guard or a weight posterior, the one that it wraps.
         kernel: Your own GPyTorch kernel.
         likelihood: Your own GPyTorch likelihood.
         lengthscale_prior: Your own GPyTorch prior.
@@ -79,7 +82,7 @@ def load(
     checks.device("device", device)
     header, tensors = _read(Path(path).expanduser())
     parts = {
-        "features": features,
+        "features": features.features if isinstance(features, VDUQ) else features,
         "kernel": kernel,
         "likelihood": likelihood,
         "lengthscale_prior": lengthscale_prior,
@@ -88,10 +91,20 @@ def load(
     try:
         with state.seeded(0):
             found = [
-                models.rebuild(description, models.under(str(number), tensors), parts).to(device).eval()
+                models.rebuild(description, models.under(str(number), tensors), parts)
                 for number, description in enumerate(header["models"])
             ]
-        return found[0] if header["estimator"] is None else estimators.rebuild(header["estimator"], found, device)
+        for model in found:
+            # Version 1 predicted with its spectral estimates as they were stored, even after an edit of the weights.
+            for part in model.modules() if header["version"] == 1 else ():
+                getattr(part, "keep_estimate", lambda: None)()
+            model.to(device).eval()
+        if header["estimator"] is not None:
+            return estimators.rebuild(header["estimator"], found, device)
+        loaded: Any = found[0] if found else None
+        for number, description in reversed(list(enumerate(header.get("wrappers", ())))):
+            loaded = wrappers.wrap(description, models.under(f"wrapper{number}", tensors), loaded, features)
+        return loaded.to(device).eval()
     except (LookupError, TypeError) as error:
         raise ValueError(f"{path} is damaged: its description does not fit its contents ({error!r})") from error
 

@@ -6,7 +6,11 @@ softmax networks with the next five seeds, and are trained only if they are not 
 
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from vduq import baselines, datasets
 from vduq.experiments import records
@@ -136,10 +140,7 @@ def run(configuration: Configuration, context: Context) -> Outcome:
     images, labels = datasets.cifar10("train")
     x, y = datasets.standardise(images.to(context.device)), labels.to(context.device)
 
-    def trained(configuration: Configuration) -> tuple[Any, float]:
-        record = records.record_path(context.checkpoint.parent, "networks", VERSION, configuration)
-        return image_training.train(configuration, x, y, checkpoint=record.with_suffix(".pt"))
-
+    trained = partial(trained_network, x=x, y=y, results_dir=context.checkpoint.parent.parent)
     if configuration["method"] == "ensemble":
         seeds = range(MEMBERS * configuration["seed"], MEMBERS * (configuration["seed"] + 1))
         members = [trained(configuration | {"method": "softmax", "seed": seed}) for seed in seeds]
@@ -148,6 +149,12 @@ def run(configuration: Configuration, context: Context) -> Outcome:
         model, seconds = trained(configuration)
     outcome = image_scores.evaluate(model, (x, y), tests)
     return replace(outcome, metrics=outcome.metrics | {"seconds_per_epoch": seconds})
+
+
+def trained_network(configuration: Configuration, x: Tensor, y: Tensor, results_dir: Path) -> tuple[Any, float]:
+    """Return a model and its seconds per epoch. It is trained only as far as its checkpoint lacks epochs."""
+    record = records.record_path(results_dir / "cifar10", "networks", VERSION, configuration)
+    return image_training.train(configuration, x, y, checkpoint=record.with_suffix(".pt"))
 
 
 def _merged(configuration: Configuration, changes: dict[str, dict[str, Any]]) -> Configuration:

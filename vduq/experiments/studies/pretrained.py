@@ -1,0 +1,64 @@
+"""The pretrained networks that several studies and chapters borrow. Their weights download on first use."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from vduq import inputs
+
+MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "resnet18.a1_in1k"
+
+
+def minilm(kind: str = "AutoModel", **options: Any) -> Any:
+    """Return MiniLM in evaluation mode, as one of Hugging Face's ``Auto`` classes."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    return getattr(transformers, kind).from_pretrained(MINILM, **options).eval()
+
+
+def text_loader(
+    texts: Sequence[str], labels: Tensor, batch_size: int = 64, *, shuffle: bool = False
+) -> DataLoader[Any]:
+    """Return a loader of MiniLM's inputs with their ``"labels"``, each batch padded to its own longest text."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MINILM)
+
+    def batch(rows: list[int]) -> dict[str, Tensor]:
+        tokens = tokenizer([texts[row] for row in rows], padding=True, truncation=True, return_tensors="pt")
+        return {**tokens, "labels": labels[rows]}
+
+    rows: Any = range(len(texts))
+    return DataLoader(rows, batch_size, shuffle, collate_fn=batch)
+
+
+def by_length(texts: Sequence[str], labels: Tensor) -> tuple[list[str], Tensor]:
+    """Sort texts by length, which halves the cost of predicting them: a batch then needs little padding."""
+    order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+    return [texts[row] for row in order], labels[order]
+
+
+@torch.no_grad()
+def embedded(network: nn.Module, x: Tensor | DataLoader[Any]) -> Tensor:
+    """Return a network's features for every row."""
+    place = inputs.Placement.of(network)
+    batches = x.split(100) if isinstance(x, Tensor) else (each for _, each in inputs.unlabelled_batches("x", x, None))
+    return torch.cat([inputs.features(network.eval(), place(batch)) for batch in batches])
+
+
+def resnet18() -> Any:
+    """Return an ImageNet ResNet-18 without its last layer, in evaluation mode."""
+    import timm
+
+    return timm.create_model(RESNET, pretrained=True, num_classes=0).eval()
+
+
+def for_imagenet(images: Tensor, size: int) -> Tensor:
+    """Return colour images, given as bytes, enlarged and in the units of ImageNet's training set."""
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=images.device)[:, :, None, None]
+    return (functional.interpolate(images / 255, size, mode="bilinear") - mean) / std

@@ -1,0 +1,291 @@
+"""The guard: a trained network that also says how familiar each input is."""
+
+from collections.abc import Iterator, Sequence, Sized
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from vduq import checks, inputs, state
+from vduq.inputs import Data, Inputs, Placement
+from vduq.novelty import calibration, layers
+from vduq.novelty.calibration import Drift
+from vduq.novelty.distances import DistanceLearner, Distances, Reservoir
+from vduq.novelty.layers import Tap
+from vduq.novelty.plain import Plain
+from vduq.novelty.score import PARTS, Novelty
+from vduq.predictions import (
+    ClassificationPrediction,
+    CountPrediction,
+    MultilabelPrediction,
+    Prediction,
+    RegressionPrediction,
+)
+from vduq.predictor import Predictor
+
+MIN_TRAINING_ROWS = 10
+FEWEST_STORED_ROWS, MOST_STORED_ROWS, _STORED_PER_CLASS = 4096, 10_000, 64
+_WATCHED_TENSORS, _WATCHED_ENTRIES = 8, 64
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """What a guard adds to each kind of prediction. Both have shape ``(rows,)``.
+
+    Attributes:
+        novelty: A score that keeps growing as an input gets stranger.
+        familiarity: The share of ordinary rows that are at least as strange. It is a p-value, so ``familiarity < 0.05``
+            flags 5% of the rows that come from the same source as the held-out ones.
+    """
+
+    novelty: Tensor
+    familiarity: Tensor
+
+
+@dataclass(frozen=True)
+class GuardedClassification(Guarded, ClassificationPrediction):
+    """Class probabilities, with ``novelty`` and ``familiarity``."""
+
+
+@dataclass(frozen=True)
+class GuardedMultilabel(Guarded, MultilabelPrediction):
+    """Each label's probability, with ``novelty`` and ``familiarity``."""
+
+
+@dataclass(frozen=True)
+class GuardedRegression(Guarded, RegressionPrediction):
+    """Values, with ``novelty`` and ``familiarity``."""
+
+
+@dataclass(frozen=True)
+class GuardedCount(Guarded, CountPrediction):
+    """Counts, with ``novelty`` and ``familiarity``."""
+
+
+_GUARDED = {
+    "classification": GuardedClassification,
+    "multilabel": GuardedMultilabel,
+    "regression": GuardedRegression,
+    "count": GuardedCount,
+}
+
+
+class Guard(Predictor):
+    """A trained network whose ``predict`` also gives ``novelty`` and ``familiarity``. Build one with :func:`guard`.
+
+    It shares the network, and refuses to predict once that has been trained further.
+
+    Attributes:
+        layers: The names of the inner layers that it reads. ``""`` is the input, or the network's own output.
+        calibration: The sorted novelty of the held-out rows that give the p-values.
+    """
+
+    distances: Distances
+    score: Novelty
+    calibration: Tensor
+    reference: Tensor
+    watched: Tensor
+
+    def __init__(self, model: Predictor, inner: Sequence[Tap], last: Tap) -> None:
+        super().__init__(model.task, model.num_outputs, model.input_shape)
+        self.model, self.inner, self.last = model, list(inner), last
+        self.layers = [tap.name for tap in inner]
+        self.register_buffer("watched", _some_weights(model))
+        self.register_buffer("calibration", None)
+        self.register_buffer("reference", None)
+
+    def calibrate(self, reference: Tensor) -> None:
+        """Take the p-values from these raw scores of ordinary rows, which must not have tuned the score."""
+        self.reference, self.calibration = reference, self.score(reference).sum(1).sort().values
+
+    @property
+    def first_network(self) -> nn.Module:
+        """The module that receives the inputs."""
+        return self.model.first_network
+
+    def placement(self) -> Placement:
+        """Return the network's placement."""
+        return self.model.placement()
+
+    def predict(self, x: Data, *, batch_size: int | None = None, detach: bool = True) -> Prediction:
+        """Return the network's own prediction with each row's ``novelty`` and ``familiarity``, from one pass.
+
+        Arguments are as for :meth:`vduq.predictor.Predictor.predict`.
+        """
+        self.require_unchanged()
+        return super().predict(x, batch_size=batch_size, detach=detach)
+
+    def predict_batch(self, x: Inputs) -> Prediction:
+        """Predict one batch as it is: no checks, no change of mode."""
+        prediction, scores = self._scores(x)
+        novelty = self.score(scores).sum(1)
+        familiarity = calibration.p_values(novelty, self.calibration)
+        return _GUARDED[self.task](**vars(prediction), novelty=novelty, familiarity=familiarity)
+
+    def explain(self, x: Data) -> dict[str, Tensor]:
+        """Return the three parts that add up to each row's novelty.
+
+        Returns:
+            ``"doubt"``, from the prediction's entropy or epistemic variance; ``"features"``, from the distance of the
+            last features to the training rows'; and ``"layers"``, from that of the inner layers.
+        """
+        return dict(zip(PARTS, self.score(self._all_scores(x)).T, strict=True))
+
+    def drift(self, x: Data) -> Drift:
+        """Test whether a batch as a whole has moved, by comparing its scores with the held-out rows'.
+
+        The rows must be independent. A change that leaves every row ordinary, such as in the mix of classes, may pass.
+        """
+        samples = (self._all_scores(x), self.reference)
+        return calibration.drift(*(torch.cat([self.score(each).sum(1, keepdim=True), each], 1) for each in samples))
+
+    def require_unchanged(self) -> None:
+        """Raise an error if a sample of the network's weights differs from what the guard was built on."""
+        if not torch.equal(_some_weights(self.model), self.watched.cpu().float()):
+            raise RuntimeError("the network's weights have changed since it was guarded; call vduq.guard again")
+
+    def read(self, x: Inputs) -> tuple[Prediction, Tensor, list[Tensor]]:
+        """Return one batch's prediction, its last features, and a vector for each inner layer."""
+        with layers.reading(self.first_network, self.inner, self.last, x) as found:
+            prediction = self.model.predict_batch(x)
+        return prediction, found.of(self.last), [found.of(tap) for tap in self.inner]
+
+    def _all_scores(self, x: Data) -> Tensor:
+        self.require_unchanged()
+        with self._evaluating(), torch.no_grad():
+            return torch.cat([self._scores(batch)[1] for batch in self.placed_batches(x)]).nan_to_num(1e30, 1e30)
+
+    def _scores(self, x: Inputs) -> tuple[Prediction, Tensor]:
+        prediction, last, inner = self.read(x)
+        with torch.autocast(last.device.type, enabled=False):
+            distances = self.distances(last, inner)
+        doubt = prediction.epistemic_variance if isinstance(prediction, RegressionPrediction) else prediction.entropy
+        if doubt.ndim > 1:
+            doubt = inputs.mean_over_tokens(doubt[..., None].flatten(2), inputs.token_mask(x)).mean(1)
+        return prediction, torch.cat([doubt.detach().to(distances)[:, None], distances], 1)
+
+    def _default_batch_size(self, x: Inputs) -> int:
+        return self.model._default_batch_size(x)
+
+
+def guard(
+    network: nn.Module,
+    x_train: Data,
+    x_held_out: Data,
+    *,
+    task: str | None = None,
+    layers: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Guard:
+    """Teach a trained network to say when an input is unfamiliar. It needs no labels, and is left as it is.
+
+    Each set is read once. Memory does not grow with them: the guard keeps a few covariance matrices, the last features
+    of 4,096 to 10,000 training rows (more with many classes), and the scores of up to 10,000 held-out rows.
+
+    Args:
+        network: Any vduq model, or a module that returns logits or values, as a tensor or as Hugging Face's do.
+        x_train: Rows that it was trained on, without augmentation, in any form that ``predict`` takes.
+        x_held_out: At least 40 ordinary rows that it was **not** trained on; 1,000 or more are better. Half of them,
+            up to 1,000, put the scores on one scale, and the others give the p-values.
+        task: For a bare module, ``"classification"`` (the default), ``"multilabel"`` or ``"regression"``.
+        layers: Up to six names from ``named_modules()``, of the network or of a vduq model's ``features``. By default
+            the end of each stage is read, or evenly spaced blocks.
+        batch_size: The most rows per forward pass.
+        seed: Fixes which rows are stored, and how the held-out ones are divided.
+        progress: Show a progress bar.
+
+    Returns:
+        A model whose ``predict`` gives ``novelty`` and ``familiarity`` beside the network's own prediction.
+
+    Example:
+        >>> import torch, vduq
+        >>> network = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.ReLU(), torch.nn.Linear(32, 3))
+        >>> guarded = vduq.guard(network, torch.randn(500, 8), torch.randn(500, 8), progress=False)
+        >>> (guarded.predict(50 + torch.randn(2, 8)).familiarity < 0.05).tolist()
+        [True, True]
+    """
+    checks.whole_number("seed", seed, minimum=0)
+    checks.flag("progress", progress)
+    if batch_size is not None:
+        checks.whole_number("batch_size", batch_size)
+    model, generator = _as_predictor(network, task), torch.Generator().manual_seed(seed)
+    if x_held_out is x_train:
+        raise ValueError("x_held_out must be other rows than x_train: ones that the network was not trained on")
+    if (rows := _count(x_held_out, model, "x_held_out")) is not None:
+        calibration.split_held_out(rows, torch.Generator())
+    with model._evaluating(), torch.no_grad(), state.seeded(seed, state.reference_tensor(model).device):
+        names = [layers] if isinstance(layers, str) else layers
+        guarded = _with_distances(model, _batches(model, x_train, "x_train", batch_size, progress), names, generator)
+        sample = Reservoir(calibration.MAX_HELD_OUT_ROWS, generator)
+        for batch in _batches(model, x_held_out, "x_held_out", batch_size, progress):
+            sample.add(guarded._scores(batch)[1])
+    scores = sample.rows()
+    checks.finite("the network's activations on x_held_out", scores)
+    tuning, calibrating = calibration.split_held_out(len(scores), generator)
+    guarded.score = Novelty.fit(scores[tuning])
+    guarded.calibrate(scores[calibrating])
+    return guarded
+
+
+def _as_predictor(network: nn.Module, task: str | None) -> Predictor:
+    if not isinstance(network, nn.Module) or isinstance(network, Guard | torch.jit.ScriptModule):
+        raise TypeError(f"network must be a torch module that is not scripted or guarded; got {type(network).__name__}")
+    if not isinstance(network, Predictor):
+        return Plain(network, task or "classification")
+    if task not in (None, network.task):
+        raise ValueError(f"task must be left out, or be the model's own, {network.task!r}; got {task!r}")
+    return network
+
+
+def _with_distances(
+    model: Predictor, batches: Iterator[Inputs], names: Sequence[str] | None, generator: torch.Generator
+) -> Guard:
+    batch: Inputs | None = next(batches)
+    assert batch is not None
+    root = model.first_network
+    has_head = all(part._modules.get("features") is not root for part in model.modules())
+    guarded = Guard(model, *layers.choose_taps(root, model.predict_batch, batch, names, has_head=has_head))
+    classes = model.num_outputs if model.task == "classification" else 1
+    stored = min(MOST_STORED_ROWS, max(FEWEST_STORED_ROWS, _STORED_PER_CLASS * classes))
+    learner = DistanceLearner(classes, stored, generator)
+    while batch is not None:
+        prediction, last, inner = guarded.read(batch)
+        for vectors in (last, *inner):
+            checks.finite("the network's activations on x_train", vectors)
+        probs = getattr(prediction, "probs", None)
+        learner.add(last, inner, probs.argmax(1) if classes > 1 and probs is not None and probs.ndim == 2 else None)
+        batch = next(batches, None)
+    if len(learner.sample.keys) < MIN_TRAINING_ROWS:
+        raise ValueError(f"x_train must have at least {MIN_TRAINING_ROWS} rows; it has {len(learner.sample.keys)}")
+    guarded.distances = learner.distances()
+    return guarded
+
+
+def _batches(model: Predictor, x: Data, name: str, batch_size: int | None, progress: bool) -> Iterator[Inputs]:
+    from tqdm import tqdm
+
+    with tqdm(total=_count(x, model, name), desc=name, unit="row", disable=not progress) as bar:
+        for batch in model.checked_batches(x, name):
+            checks.same_length(**{name: inputs.tensors(batch)[0]})
+            if isinstance(model, Plain) and not model.num_outputs:
+                model.inspect(batch)
+            for piece in inputs.split(batch, batch_size or model._default_batch_size(batch)):
+                yield model.placement()(piece)
+                bar.update(inputs.length(piece))
+
+
+def _count(x: Data, model: Predictor, name: str) -> int | None:
+    """Return the number of rows, if it is known without reading them."""
+    if not inputs.is_stream(x):
+        return inputs.length(inputs.as_inputs(name, x, model.first_network))
+    batched = isinstance(x, DataLoader) and x.batch_size is not None and isinstance(x.dataset, Sized)
+    return len(x.sampler) if batched and isinstance(x.sampler, Sized) else None
+
+
+def _some_weights(model: nn.Module) -> Tensor:
+    tensors = list(model.parameters())[::-1]
+    chosen = tensors[:: -(-len(tensors) // _WATCHED_TENSORS) or 1]
+    return torch.cat([torch.empty(0), *(each.detach().flatten()[:_WATCHED_ENTRIES].cpu().float() for each in chosen)])

@@ -1,0 +1,79 @@
+"""A guard or a weight posterior as a description and named tensors, around the model that it wraps."""
+
+from dataclasses import asdict
+from typing import Any
+
+from torch import Tensor, nn
+
+from vduq.model import VDUQ
+from vduq.novelty import Guard
+from vduq.novelty.calibration import Surprise
+from vduq.novelty.distances import Distances, Mahalanobis
+from vduq.novelty.layers import Tap
+from vduq.novelty.plain import Plain
+from vduq.novelty.score import Novelty
+from vduq.optim.posterior import WeightPosterior
+from vduq.predictor import Predictor
+from vduq.storage.models import bounds, check_bounds, describe_inputs, load_weights, restore_inputs, under
+
+Description = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+
+def unwrap(model: Any) -> tuple[list[tuple[Description, Tensors]], Any]:
+    """Describe the wrappers from the outside in. Return them, and the vDUQ model or the estimator inside, if any."""
+    found: list[tuple[Description, Tensors]] = []
+    while isinstance(model, Guard | WeightPosterior):
+        found.append(_guard(model) if isinstance(model, Guard) else _posterior(model))
+        model = model.model if isinstance(model, Guard) else model.network
+    if not found or isinstance(model, VDUQ):
+        return found, model
+    network = _owners(model)
+    description = {"kind": "network", "task": model.task, "num_outputs": model.num_outputs, **describe_inputs(model)}
+    description |= {"noise_std": getattr(model, "noise_std", None), "is_plain": isinstance(model, Plain)}
+    return [*found, (description | {"spectral_bounds": bounds(network)}, network.state_dict())], None
+
+
+def wrap(description: Description, tensors: Tensors, inner: Any, given: nn.Module | None) -> Predictor:
+    """Rebuild one wrapper around ``inner``. The innermost may be the user's own network, ``given`` to ``load``."""
+    if description["kind"] == "network":
+        return _network(description, tensors, given)
+    if description["kind"] == "posterior":
+        return WeightPosterior.from_stds(inner, tensors, passes=description["passes"], seed=description["seed"])
+    guard = Guard(inner, [Tap(**each) for each in description["inner"]], Tap(**description["last"]))
+    gaussians = [under(f"distances.gaussians.{index}", tensors) for index in range(3 + len(guard.inner))]
+    guard.distances = Distances(tensors["distances.stored"], [Mahalanobis(**each) for each in gaussians])
+    guard.score = Novelty(*(Surprise(**under(f"score.{name}", tensors)) for name in ("each", "layers")))
+    guard.calibrate(tensors["reference"])
+    return guard
+
+
+def _guard(guard: Guard) -> tuple[Description, Tensors]:
+    guard.require_unchanged()
+    tensors = guard.distances.state_dict(prefix="distances.") | guard.score.state_dict(prefix="score.")
+    description = {"kind": "guard", "inner": [asdict(tap) for tap in guard.inner], "last": asdict(guard.last)}
+    return description, tensors | {"reference": guard.reference}
+
+
+def _posterior(posterior: WeightPosterior) -> tuple[Description, Tensors]:
+    return {"kind": "posterior", "passes": posterior.passes, "seed": posterior.seed}, posterior.stds()
+
+
+def _owners(model: Predictor) -> nn.Module:
+    """Return the module that its owner must pass to ``load``."""
+    return model.network if isinstance(model, Plain) else model
+
+
+def _network(description: Description, tensors: Tensors, given: nn.Module | None) -> Predictor:
+    if given is None:
+        raise ValueError("this file holds its owner's network; pass a fresh one: load(path, features=...)")
+    model = Plain(given, description["task"]) if description["is_plain"] else given
+    if not isinstance(model, Predictor):
+        raise ValueError("features must be the whole model that was saved, with its head, such as a PlainNetwork")
+    if getattr(model, "noise_std", None) != description["noise_std"]:
+        raise ValueError(f"features must have the noise_std that was saved, {description['noise_std']}")
+    check_bounds("features", given, description["spectral_bounds"])
+    load_weights("features", given, tensors)
+    model.num_outputs = description["num_outputs"]
+    restore_inputs(model, description)
+    return model
