@@ -13,6 +13,7 @@ from benchmarks.timing import alternate, count_operations, ratio, stepper
 from vduq import baselines
 from vduq.networks import MLP, ResidualMLP, WideResNet
 from vduq.optim import Vadam
+from vduq.optim.noise import standard_normal_like
 
 BATCH_SIZE = 128
 # Inputs, width, depth, inducing points and outputs.
@@ -100,7 +101,7 @@ def optimisers(device: str) -> dict[str, float]:
         "vadam": stepper(vadam, Vadam(vadam.parameters(), 60_000, lr=1e-4, initial_precision=1e3), x, y),
         "backprop": stepper(backprop, _adam(backprop), x, y),
     }
-    steps["noise"] = lambda: [torch.randn_like(parameter) for parameter in vadam.parameters()]
+    steps["noise"] = lambda: [standard_normal_like(parameter) for parameter in vadam.parameters()]
     timings = alternate(steps, 61, device)
     results = ratio("adam", timings, "vadam", "adam") | ratio("backprop", timings, "backprop", "vadam")
     return results | ratio("noise", timings, "noise", "adam")

@@ -1,5 +1,6 @@
 """What the variational optimisers share: drawing weights, and averaging over the draws."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.optimizer import ParamsT
 
-from vduq import checks
+from vduq import checks, state
+from vduq.optim.draws import Draw, Stamps, is_distributed, stamps, untouched
+from vduq.optim.noise import standard_normal_like
 
 Group = dict[str, Any]
 # For each parameter that has a gradient: that gradient, and this draw's estimate of the curvature.
@@ -30,14 +34,40 @@ class VariationalOptimizer(Optimizer):
     decay: the prior is part of the update. Without a closure, run the backward pass under :meth:`sample_weights`,
     and then call ``step()``.
 
+    To accumulate, put each micro-batch's backward pass under :meth:`sample_weights`, and scale the losses so that they
+    add up to the mean. They all get one draw, so the result is that of one large batch. Loss scaling works as for Adam.
+    Clipped gradients would understate the curvature, so set ``max_grad_norm`` in place of clipping them.
+
     A non-finite loss or gradient raises ``FloatingPointError``, and leaves the weights and the state as they were.
+
+    Attributes:
+        max_grad_norm: If the whole gradient is longer than this, the step shrinks in proportion. The curvature, and so
+            the posterior's width, still comes from the gradient as it was.
+        sampling: Whether the parameters now hold a draw.
+        driven: Whether a trainer's callback makes the draws, so that ``step`` only runs its closure.
     """
 
     # The state that holds each weight's running curvature.
     CURVATURE = "curvature"
     # Class-level defaults, because copying an optimiser keeps only its groups and state.
-    _sampling = False
-    _last_draw: dict[Tensor, Tensor] | None = None
+    sampling = driven = False
+    _draw: Draw | None = None
+    _stepped_on: Stamps | None = None
+    _zeroings = _shared_draws = 0
+
+    def __init__(self, params: ParamsT, defaults: Group, max_grad_norm: float | None = None) -> None:
+        super().__init__(params, defaults)
+        self.max_grad_norm = max_grad_norm
+
+    @property
+    def max_grad_norm(self) -> float | None:  # noqa: D102
+        return self.param_groups[0].get("max_grad_norm")
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, limit: float | None) -> None:
+        if limit is not None:
+            checks.positive("max_grad_norm", limit)
+        self.param_groups[0]["max_grad_norm"] = limit
 
     def add_param_group(self, param_group: Group) -> None:
         """Add a group of parameters, and check its options."""
@@ -55,24 +85,43 @@ class VariationalOptimizer(Optimizer):
 
     @contextmanager
     def sample_weights(self, generator: torch.Generator | None = None) -> Iterator[None]:
-        """Put a draw from the posterior into the parameters, and restore the means exactly on any exit."""
-        gradients = {each: _stamp(each.grad) for _, parameters in self._trainable() for each in parameters}
-        with self._drawn(generator) as draw:
+        """Put a draw from the posterior into the parameters, and restore the means exactly on any exit.
+
+        Each block gets a new draw, unless the gradients of the one before are still waiting for a step.
+        """
+        fresh = generator is not None or not torch.is_grad_enabled()
+        draw = self._draw if not fresh and self._draw and self._draw.accumulating() else self._new_draw(generator)
+        with self._holding(draw):
             yield
-        if any(each.grad is not old or _stamp(each.grad)[1] != version for each, (old, version) in gradients.items()):
-            self._last_draw = draw
+        if draw.left:
+            self._draw = draw
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
         """Take one step, and return the closure's loss averaged over the draws."""
-        if closure is not None:
-            return self._step_on_draws(lambda: (closure(), None))
-        if self._sampling or self._last_draw is None:
+        if closure is not None and not self.driven:
+            return self._step_on_closure(closure)
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        draw, self._draw = self._draw, None
+        if draw is None and self.driven:
+            return loss
+        if self.sampling or draw is None:
             raise RuntimeError(
-                "step needs a closure, or to follow a `with optimizer.sample_weights():` block with a backward pass"
+                "step needs a closure, or to follow a `with optimizer.sample_weights():` block with a backward pass. "
+                "In Hugging Face's Trainer, add the callback vduq.optim.huggingface.VariationalCallback()"
             )
-        draw, self._last_draw = self._last_draw, None
         self._apply(self._from_gradients(draw), None)
-        return None
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the gradients, as in any torch optimiser."""
+        self._zeroings += 1
+        super().zero_grad(set_to_none)
+
+    def rescale_gradients(self, factor: float) -> None:
+        """Multiply the accumulated gradients, to make them those of a mean. This does not count as clipping."""
+        if self._draw is not None:
+            self._draw.rescale_gradients(factor)
 
     def _check_options(self, options: Group) -> None:
         for name, rule in _RULES.items():
@@ -91,9 +140,10 @@ class VariationalOptimizer(Optimizer):
 
     def _precisions(self, group: Group, parameters: list[Tensor]) -> list[Tensor]:
         """Return new tensors that hold the inverse variances."""
-        precisions = torch._foreach_mul(self._buffers(group, parameters, self.CURVATURE), group["num_data"])
-        torch._foreach_add_(precisions, group["prior_precision"])
-        return list(precisions)
+        return [
+            torch.add(each.new_full((), group["prior_precision"]), each, alpha=group["num_data"])
+            for each in self._buffers(group, parameters, self.CURVATURE)
+        ]
 
     def _update(self, group: Group, parameters: list[Tensor], gradients: list[Tensor], curvatures: list[Any]) -> None:
         """Update the means and the state. A curvature of ``None`` stands for the squared gradient."""
@@ -128,42 +178,81 @@ class VariationalOptimizer(Optimizer):
         listed = [(group, [each for each in group["params"] if each.requires_grad]) for group in self.param_groups]
         return [(group, parameters) for group, parameters in listed if parameters]
 
-    @contextmanager
-    def _drawn(self, generator: torch.Generator | None = None) -> Iterator[dict[Tensor, Tensor]]:
-        if self._sampling:
-            raise RuntimeError("the weights are already sampled: do not nest sample_weights, or step inside it")
-        draw: dict[Tensor, Tensor] = {}
-        with torch.no_grad():
-            for group, parameters in self._trainable():
-                stds = self._precisions(group, parameters)
-                torch._foreach_rsqrt_(stds)
-                for parameter, std in zip(parameters, stds, strict=True):
-                    draw[parameter] = torch.addcmul(parameter, standard_normal_like(parameter, generator), std, out=std)
-        # Swapping the storage leaves the means untouched, and saves copying them twice.
-        means = {parameter: parameter.data for parameter in draw}
-        try:
-            self._sampling = True
-            for parameter, weights in draw.items():
-                parameter.data = weights
-            yield draw
-        finally:
-            for parameter, mean in means.items():
-                parameter.data = mean
-            self._sampling = False
+    def _prior_decay(self, group: Group) -> float:
+        """Return what the prior adds to the gradient, per unit of weight."""
+        return group["prior_precision"] / group["num_data"] if "prior_precision" in group else 0.0
 
     @torch.no_grad()
-    def _from_gradients(self, draw: dict[Tensor, Tensor]) -> Measured:
-        used = {parameter: weights for parameter, weights in draw.items() if parameter.grad is not None}
+    def _new_draw(self, generator: torch.Generator | None = None) -> Draw:
+        weights: dict[Tensor, Tensor] = {}
+        if generator is None and is_distributed():
+            # Gradients are averaged over the processes, so all must take theirs at the same weights.
+            self._shared_draws += 1
+            seed = state.derive_seed(self.param_groups[0].get("steps", 0), self._shared_draws)
+            generator = torch.Generator(self.param_groups[0]["params"][0].device).manual_seed(seed)
+        for group, parameters in self._trainable():
+            stds = self._precisions(group, parameters)
+            torch._foreach_rsqrt_(stds)
+            for parameter, std in zip(parameters, stds, strict=True):
+                weights[parameter] = torch.addcmul(parameter, standard_normal_like(parameter, generator), std, out=std)
+        return Draw(weights)
+
+    @contextmanager
+    def _holding(self, draw: Draw) -> Iterator[None]:
+        if self.sampling:
+            raise RuntimeError("the weights are already sampled: do not nest sample_weights, or step inside it")
+        self.sampling = True
+        try:
+            with draw.in_place():
+                yield
+        finally:
+            self.sampling = False
+
+    @torch.no_grad()
+    def _from_gradients(self, draw: Draw) -> Measured:
+        if draw.was_clipped():
+            warnings.warn(
+                "the gradients were clipped or rescaled after the backward pass, which widens the posterior; "
+                "give the optimiser max_grad_norm instead",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        used = {parameter: weights for parameter, weights in draw.weights.items() if parameter.grad is not None}
         curvatures = self._curvature_of_draw(used)
         return {each: (each.grad.to_dense(), curvatures.get(each)) for each in used if each.grad is not None}
+
+    def _step_on_closure(self, closure: Callable[[], Any]) -> Any:
+        """Step on the closure's gradients, and on any that ``sample_weights`` has accumulated. None may be lost."""
+        if self._draw is not None and self._draw.accumulating() and self.param_groups[0]["num_draws"] == 1:
+            with self.sample_weights():
+                loss = torch.enable_grad()(closure)()
+            self.step()
+            return loss
+        held = stamps(each for _, parameters in self._trainable() for each in parameters if each.grad is not None)
+        if self._stepped_on is not None and untouched(self._stepped_on):
+            held = {}
+        earlier = {each: gradient for each, (gradient, _) in held.items() if gradient is not None and gradient.any()}
+
+        def evaluate() -> tuple[Any, None]:
+            if not earlier:
+                self.zero_grad()
+            zeroings, loss = self._zeroings, closure()
+            if zeroings == self._zeroings and any(each.grad is gradient for each, gradient in earlier.items()):
+                raise RuntimeError(
+                    "gradients were accumulated before this step, at other weights than its draw. Run every micro-batch "
+                    "under sample_weights(); in Lightning, add the callback vduq.optim.lightning.VariationalCallback()"
+                )
+            earlier.clear()
+            return loss, None
+
+        return self._step_on_draws(evaluate)
 
     def _step_on_draws(self, evaluate: Callable[[], tuple[Any, Measured | None]]) -> Any:
         draws = self.param_groups[0]["num_draws"]
         losses: list[Any] = []
         sums: dict[Tensor, tuple[Tensor, Tensor]] = {}
         for _ in range(draws):
-            with self._drawn() as draw, torch.enable_grad():
-                self.zero_grad()
+            with self._holding(draw := self._new_draw()), torch.enable_grad():
                 loss, measured = evaluate()
             losses.append(loss.detach() if isinstance(loss, Tensor) else loss)
             measured = self._from_gradients(draw) if measured is None else measured
@@ -177,7 +266,7 @@ class VariationalOptimizer(Optimizer):
         if draws > 1:
             measured = {each: (gradient / draws, curvature / draws) for each, (gradient, curvature) in sums.items()}
         mean_loss = None if losses[0] is None else sum(losses) / draws
-        self._last_draw = None
+        self._draw = None
         self._apply(measured, mean_loss)
         return mean_loss
 
@@ -185,23 +274,31 @@ class VariationalOptimizer(Optimizer):
     def _apply(self, measured: Measured, loss: Any) -> None:
         if not measured:
             raise RuntimeError("no parameter has a gradient: the closure must call backward")
+        self._stepped_on = stamps(each for _, parameters in self._trainable() for each in parameters)
         # A sum of squares is finite only if every entry is, and its square too.
         totals = [torch.dot(gradient.flatten(), gradient.flatten()) for gradient, _ in measured.values()]
         totals += [curvature.sum() for _, curvature in measured.values() if curvature is not None]
         totals += [] if loss is None else [torch.as_tensor(loss).sum()]
         if not torch.stack([total.to(totals[0]) for total in totals]).isfinite().all():
             raise FloatingPointError("the loss or a gradient is not finite, so this step was not taken")
+        length = (
+            float(torch.stack([each.to(totals[0]) for each in totals[: len(measured)]]).sum().sqrt())
+            if self.max_grad_norm
+            else 0
+        )
+        self.param_groups[0]["steps"], self._shared_draws = self.param_groups[0].get("steps", 0) + 1, 0
         for group, trainable in self._trainable():
             if parameters := [parameter for parameter in trainable if parameter in measured]:
                 gradients, curvatures = zip(*(measured[parameter] for parameter in parameters), strict=True)
+                if self.max_grad_norm and length > self.max_grad_norm:
+                    curvatures = tuple(
+                        g.square() if h is None else h for g, h in zip(gradients, curvatures, strict=True)
+                    )
+                    gradients = self._shortened(group, parameters, gradients, self.max_grad_norm / length)
                 self._update(group, parameters, list(gradients), list(curvatures))
 
-
-def standard_normal_like(tensor: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Return standard normal noise shaped and placed as ``tensor``, from a generator on any device."""
-    source = tensor.device if generator is None else generator.device
-    return torch.randn(tensor.shape, generator=generator, dtype=tensor.dtype, device=source).to(tensor.device)
-
-
-def _stamp(gradient: Tensor | None) -> tuple[Tensor | None, int]:
-    return gradient, -1 if gradient is None else gradient._version
+    def _shortened(self, group: Group, parameters: list[Tensor], gradients: Any, share: float) -> Any:
+        """The prior's pull shrinks with the data's, or else clipping would move the mean towards zero."""
+        shortened = torch._foreach_mul(list(gradients), share)
+        torch._foreach_add_(shortened, parameters, alpha=(share - 1) * self._prior_decay(group))
+        return shortened

@@ -25,6 +25,7 @@ class IVON(VariationalOptimizer):
         initial_hessian: :math:`h` at the start.
         clip: Bounds each weight's step before the learning rate is applied.
         num_draws: Weight draws per step.
+        max_grad_norm: Shrinks the step when the gradient is longer than this, and leaves :math:`h` alone.
     """
 
     def __init__(
@@ -38,9 +39,12 @@ class IVON(VariationalOptimizer):
         initial_hessian: float = 1.0,
         clip: float | None = None,
         num_draws: int = 1,
+        max_grad_norm: float | None = None,
     ) -> None:
         own = {"weight_decay": weight_decay, "initial_hessian": initial_hessian, "clip": clip}
-        super().__init__(params, {"num_data": num_data, "lr": lr, "betas": betas, "num_draws": num_draws, **own})
+        super().__init__(
+            params, {"num_data": num_data, "lr": lr, "betas": betas, "num_draws": num_draws, **own}, max_grad_norm
+        )
 
     def _check_options(self, options: Group) -> None:
         super()._check_options(options)
@@ -51,6 +55,9 @@ class IVON(VariationalOptimizer):
 
     def _initial_curvature(self, group: Group) -> float:
         return group["initial_hessian"]
+
+    def _prior_decay(self, group: Group) -> float:
+        return group["weight_decay"]
 
     def _precisions(self, group: Group, parameters: list[Tensor]) -> list[Tensor]:
         prior = {"prior_precision": group["num_data"] * group["weight_decay"]}

@@ -8,7 +8,8 @@ from torch.func import functional_call
 
 from vduq import checks
 from vduq.inputs import Data, Inputs
-from vduq.optim.core import VariationalOptimizer, standard_normal_like
+from vduq.optim.core import VariationalOptimizer
+from vduq.optim.noise import standard_normal_like
 from vduq.predictions import Prediction, concatenated, mixture
 from vduq.predictor import Predictor, Wrapper
 
@@ -66,7 +67,8 @@ class WeightPosterior(AveragedOverWeights):
     """Turns a network and its variational optimiser into a model with vDUQ's result types.
 
     Train it with ``vduq.fit(model, x, y, optimizer=optimizer)``. Validation there scores the posterior's mean, and
-    restores only that; the variances stay as the optimiser left them.
+    restores only that; the variances stay as the optimiser left them. :func:`vduq.save` stores the means and the
+    standard deviations, which is enough to predict; to go on training, keep a checkpoint.
 
     Args:
         network: A model with ``loss`` and ``predict``, such as a ``SoftmaxNetwork`` or a ``PlainNetwork``.
@@ -94,7 +96,8 @@ class WeightPosterior(AveragedOverWeights):
     def stds(self) -> dict[str, Tensor]:
         """Return the standard deviations by the names of the network's parameters."""
         if self.optimizer is None:
-            return {name: std.to(self.network.get_parameter(name)) for name, std in self._fixed_stds.items()}
+            named = self.network.named_parameters()
+            return {name: self._fixed_stds[name].to(each) for name, each in named if name in self._fixed_stds}
         parameters = (parameter for group in self.optimizer.param_groups for parameter in group["params"])
         stds = dict(zip(parameters, self.optimizer.posterior_std(), strict=True))
         return {name: stds[each].to(each) for name, each in self.network.named_parameters() if each in stds}

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
 from vduq import checks
@@ -34,6 +35,7 @@ class Vadam(VariationalOptimizer):
         initial_precision: The posterior's at the start; by default the prior's. A large network needs a larger one,
             since its first draws are otherwise pure noise.
         num_draws: Weight draws per step.
+        max_grad_norm: Shrinks the step when the gradient is longer than this, and leaves :math:`s` alone.
 
     Example:
         >>> import torch
@@ -59,14 +61,30 @@ class Vadam(VariationalOptimizer):
         prior_precision: float = 1.0,
         initial_precision: float | None = None,
         num_draws: int = 1,
+        max_grad_norm: float | None = None,
     ) -> None:
         precisions = {"prior_precision": prior_precision, "initial_precision": initial_precision}
-        super().__init__(params, {"num_data": num_data, "lr": lr, "betas": betas, "num_draws": num_draws, **precisions})
+        super().__init__(
+            params,
+            {"num_data": num_data, "lr": lr, "betas": betas, "num_draws": num_draws, **precisions},
+            max_grad_norm,
+        )
 
     def _update(self, group: Group, parameters: list[Tensor], gradients: list[Tensor], curvatures: list[Any]) -> None:
         (beta1, beta2), decay = group["betas"], group["prior_precision"] / group["num_data"]
         momenta, scales = (self._buffers(group, parameters, name) for name in ("momentum", self.CURVATURE))
         steps = self._count_step(parameters)
+        if beta1 and curvatures[0] is None and all(map(_can_fuse, parameters, gradients)):
+            # This is Adam with the prior in its momentum and as its epsilon, so torch's one-pass kernel serves.
+            torch._foreach_add_(momenta, parameters, alpha=(1 - beta1) / beta1 * decay)
+            counts = [
+                each.new_full((), step - 1, dtype=torch.float32) for each, step in zip(parameters, steps, strict=True)
+            ]
+            options = {"lr": group["lr"], "beta1": beta1, "beta2": beta2, "eps": decay, "weight_decay": 0}
+            adam(
+                parameters, gradients, momenta, scales, [], counts, fused=True, amsgrad=False, maximize=False, **options
+            )
+            return
         torch._foreach_lerp_(momenta, gradients, 1 - beta1)
         torch._foreach_add_(momenta, parameters, alpha=(1 - beta1) * decay)
         self._average_curvature(scales, gradients, curvatures, beta2, 1 - beta2)
@@ -76,6 +94,10 @@ class Vadam(VariationalOptimizer):
         torch._foreach_add_(divisors, [decay * correction for correction in corrections])
         rates = [-group["lr"] * each / (1 - beta1**step) for each, step in zip(corrections, steps, strict=True)]
         torch._foreach_addcdiv_(parameters, momenta, divisors, rates)
+
+
+def _can_fuse(parameter: Tensor, gradient: Tensor) -> bool:
+    return parameter.device.type in ("cpu", "cuda") and parameter.is_contiguous() and gradient.is_contiguous()
 
 
 class Vprop(VariationalOptimizer):
@@ -91,10 +113,13 @@ class Vprop(VariationalOptimizer):
         prior_precision: float = 1.0,
         initial_precision: float | None = None,
         num_draws: int = 1,
+        max_grad_norm: float | None = None,
     ) -> None:
         checks.fraction("beta", beta, or_zero=True)
         precisions = {"prior_precision": prior_precision, "initial_precision": initial_precision}
-        super().__init__(params, {"num_data": num_data, "lr": lr, "beta": beta, "num_draws": num_draws, **precisions})
+        super().__init__(
+            params, {"num_data": num_data, "lr": lr, "beta": beta, "num_draws": num_draws, **precisions}, max_grad_norm
+        )
 
     def _update(self, group: Group, parameters: list[Tensor], gradients: list[Tensor], curvatures: list[Any]) -> None:
         decay, scales = group["prior_precision"] / group["num_data"], self._buffers(group, parameters, self.CURVATURE)
@@ -121,11 +146,14 @@ class VadaGrad(VariationalOptimizer):
         beta: float = 0.01,
         initial_precision: float = 1.0,
         num_draws: int = 1,
+        max_grad_norm: float | None = None,
     ) -> None:
         checks.positive("beta", beta, or_zero=True)
         checks.positive("initial_precision", initial_precision)
         super().__init__(
-            params, {"lr": lr, "beta": beta, "initial_precision": initial_precision, "num_draws": num_draws}
+            params,
+            {"lr": lr, "beta": beta, "initial_precision": initial_precision, "num_draws": num_draws},
+            max_grad_norm,
         )
 
     def _initial_curvature(self, group: Group) -> float:

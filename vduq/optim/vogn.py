@@ -14,10 +14,11 @@ from vduq.optim.vadam import Vprop
 
 # Per-example gradients are computed for as many rows at a time as keeps them under this many numbers.
 _GRADIENT_ENTRIES = 2**25
+Criterion = Callable[[Tensor, Tensor], Tensor]
 
 
 class _Loss(nn.Module):
-    def __init__(self, model: Any, criterion: Callable[[Tensor, Tensor], Tensor] | None) -> None:
+    def __init__(self, model: Any, criterion: Criterion | None) -> None:
         super().__init__()
         self.model, self.criterion = model, criterion
 
@@ -35,20 +36,34 @@ class VOGN(Vprop):
     Rows must not interact, so batch normalisation and spectral layers must be in evaluation mode.
     """
 
+    _waiting: tuple[tuple[_Loss, Batch], ...] = ()
+
     def step_on_batch(self, model: nn.Module, batch: Batch) -> Tensor:
         """Take one step on the model's own loss. ``vduq.fit`` calls this in place of ``step(closure)``."""
         return self.step(model, batch.x, batch.y, weight=batch.weight)
 
-    def step(  # type: ignore[override]
+    def accumulate(
         self,
         model: nn.Module,
         x: Inputs,
         y: Tensor,
-        criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
+        criterion: Criterion | None = None,
+        *,
+        weight: Tensor | None = None,
+    ) -> None:
+        """Set a micro-batch aside for the next :meth:`step`, which treats all their rows as one batch."""
+        self._waiting = (*self._waiting, (_Loss(model, criterion), Batch(x, y, weight)))
+
+    def step(  # type: ignore[override]
+        self,
+        model: nn.Module | None = None,
+        x: Inputs | None = None,
+        y: Tensor | None = None,
+        criterion: Criterion | None = None,
         *,
         weight: Tensor | None = None,
     ) -> Tensor:
-        """Take one step on a batch, and return its loss.
+        """Take one step on a batch and on any that :meth:`accumulate` has set aside, and return their mean loss.
 
         Args:
             model: The module that owns the parameters.
@@ -58,7 +73,26 @@ class VOGN(Vprop):
                 the model's own ``loss(x, y)`` is used.
             weight: How many rows each row counts as.
         """
-        loss = _Loss(model, criterion)
+        if isinstance(model, nn.Module) and x is not None and y is not None:
+            self.accumulate(model, x, y, criterion, weight=weight)
+        elif model is not None or not self._waiting:
+            raise RuntimeError(
+                "VOGN needs each row's own gradient: call step(model, x, y), or accumulate and then step()"
+            )
+        waiting, self._waiting = self._waiting, ()
+        counts = [torch.ones(len(batch.y)) if batch.weight is None else batch.weight for _, batch in waiting]
+        rows = max(sum(float(each.sum()) for each in counts), 1e-30)
+
+        def evaluate() -> tuple[Tensor, Measured]:
+            sums: dict[Tensor, Any] = {}
+            losses = [self._add_rows(*pair, count, sums) for pair, count in zip(waiting, counts, strict=True)]
+            return torch.stack(losses).sum() / rows, {each: (g / rows, h / rows) for each, (g, h) in sums.items()}
+
+        return self._step_on_draws(evaluate)
+
+    @torch.no_grad()
+    def _add_rows(self, loss: _Loss, batch: Batch, counts: Tensor, sums: dict[Tensor, Any]) -> Tensor:
+        """Add the rows' gradients and their squares to ``sums``, and return their summed loss."""
         trained = {parameter for _, parameters in self._trainable() for parameter in parameters}
         named = {name: parameter for name, parameter in loss.named_parameters() if parameter in trained}
         if not named:
@@ -68,24 +102,15 @@ class VOGN(Vprop):
             return functional_call(loss, weights, (inputs.each(lambda values: values[None], row), target[None]))
 
         per_row = vmap(grad_and_value(one_row), in_dims=(None, 0, 0), randomness="different")
-        rows = max(1, _GRADIENT_ENTRIES // sum(parameter.numel() for parameter in trained))
-        counts = torch.ones(len(y), dtype=torch.float64) if weight is None else weight
-        shares = counts / counts.sum().clamp_min(1e-30)
-
-        @torch.no_grad()
-        def evaluate() -> tuple[Tensor, Measured]:
-            weights = {name: parameter.detach() for name, parameter in named.items()}
-            total: Any = 0
-            sums: dict[str, Any] = dict.fromkeys(named, (0, 0))
-            for batch, targets, share in zip(inputs.split(x, rows), y.split(rows), shares.split(rows), strict=True):
-                gradients, values = per_row(weights, batch, targets)
-                total = total + values @ share.to(values)
-                for name, each in gradients.items():
-                    moments = (torch.tensordot(share.to(each), moment, 1) for moment in (each, each.square()))
-                    sums[name] = tuple(old + new for old, new in zip(sums[name], moments, strict=True))
-            return total, {named[name]: moments for name, moments in sums.items()}
-
-        return self._step_on_draws(evaluate)
+        size = max(1, _GRADIENT_ENTRIES // sum(parameter.numel() for parameter in trained))
+        weights, totals = {name: parameter.detach() for name, parameter in named.items()}, []
+        for x, y, count in zip(inputs.split(batch.x, size), batch.y.split(size), counts.split(size), strict=True):
+            gradients, values = per_row(weights, x, y)
+            totals.append(values @ count.to(values))
+            for name, each in gradients.items():
+                moments = (torch.tensordot(count.to(each), moment, 1) for moment in (each, each.square()))
+                sums[named[name]] = [old + new for old, new in zip(sums.get(named[name], (0, 0)), moments, strict=True)]
+        return torch.stack(totals).sum()
 
     def _divisors(self, scales: list[Tensor], decay: float) -> Any:
         return torch._foreach_add(scales, decay)

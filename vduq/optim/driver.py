@@ -1,0 +1,45 @@
+"""What a trainer's callback does to a variational optimiser."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from vduq.optim.core import VariationalOptimizer
+
+
+class Driver:
+    """Holds a draw in the weights for each micro-batch's forward and backward pass, and at no other time.
+
+    Args:
+        optimizer: The trainer's optimiser.
+        max_grad_norm: The trainer's own limit on the gradient, which the optimiser takes over.
+    """
+
+    def __init__(self, optimizer: Any, max_grad_norm: float | None) -> None:
+        name = type(optimizer).__name__
+        if not isinstance(optimizer, VariationalOptimizer):
+            raise ValueError(f"the trainer's optimizer must come from vduq.optim; got {name}")
+        if hasattr(optimizer, "step_on_batch"):
+            raise ValueError(f"optimizer {name} needs each row's own gradient, which a trainer lacks; use vduq.fit")
+        if optimizer.param_groups[0]["num_draws"] != 1:
+            raise ValueError("num_draws must be 1 in a trainer, which passes each batch only once")
+        for group in optimizer.param_groups:
+            if any(each.requires_grad and torch.finfo(each.dtype).bits < 32 for each in group["params"]):
+                raise ValueError("precision must keep the weights in 32 bits, or rounding loses their noise; use mixed")
+        self.optimizer, self._held, self._limit = optimizer, ExitStack(), optimizer.max_grad_norm
+        optimizer.driven, optimizer.max_grad_norm = True, max_grad_norm or self._limit
+
+    def hold(self) -> None:
+        """Put this step's draw into the weights."""
+        if not self.optimizer.sampling:
+            self._held.enter_context(self.optimizer.sample_weights())
+
+    def release(self, *_: Any) -> None:
+        """Restore the means."""
+        self._held.close()
+
+    def finish(self) -> None:
+        """Leave the weights and the optimiser as they would be with no trainer."""
+        self.release()
+        self.optimizer.driven, self.optimizer.max_grad_norm = False, self._limit
