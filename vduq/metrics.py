@@ -3,7 +3,6 @@
 Pixels and tokens count as rows, and so does each label of a multilabel prediction. Labels of -100 are left out.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -28,26 +27,23 @@ def accuracy(prediction: ClassificationPrediction, y: Any) -> float:
 
 def rmse(prediction: RegressionPrediction, y: Any) -> float:
     """Return the root mean squared error of the mean, over observed targets."""
-    observed, targets = _regression(prediction, y)
-    return (targets - observed.mean).square().mean().sqrt().item()
+    found, targets, kept = _regression(prediction, y)
+    return (targets - found.mean)[kept].square().mean().sqrt().item()
 
 
 def nll(prediction: Prediction, y: Any) -> float:
     """Return the mean negative log-likelihood in nats.
 
     For regression it is that of a Gaussian with the predicted mean and total variance, per observed target. For
-    counts it is the negative binomial's.
+    counts it is the negative binomial's, and for a regressor's prediction that of the target's learned shape.
     """
     if isinstance(prediction, ClassificationPrediction):
         probs, labels = _classification(prediction, y)
         return -probs.gather(1, labels[:, None]).log().mean().item()
-    observed, targets = _regression(prediction, y)
-    if isinstance(observed, CountPrediction):
-        return -float(observed.distribution().logpmf(targets.numpy()).mean())
-    errors, variance = targets - observed.mean, observed.variance
-    if (variance <= 0).any():
+    found, targets, kept = _regression(prediction, y)
+    if type(found) is RegressionPrediction and (found.variance[kept] <= 0).any():
         raise ValueError("prediction has zero variance, so it has no likelihood")
-    return 0.5 * (errors.square() / variance + (2 * math.pi * variance).log()).mean().item()
+    return -found.log_density(targets)[kept].mean().item()
 
 
 def calibration_error(prediction: ClassificationPrediction, y: Any, *, bins: int = 15) -> float:
@@ -71,9 +67,18 @@ def reliability(prediction: ClassificationPrediction, y: Any, *, bins: int = 15)
 def coverage(prediction: RegressionPrediction, y: Any, level: float = 0.9) -> float:
     """Return the share of observed targets inside the central interval that should hold ``level`` of them."""
     checks.fraction("level", level)
-    observed, targets = _regression(prediction, y)
-    lower, upper = observed.interval(level)
-    return ((lower <= targets) & (targets <= upper)).double().mean().item()
+    found, targets, kept = _regression(prediction, y)
+    lower, upper = found.interval(level)
+    return ((lower <= targets) & (targets <= upper))[kept].double().mean().item()
+
+
+def interval_score(lower: Any, upper: Any, y: Any, level: float = 0.9) -> float:
+    """Return the mean width of intervals plus a charge for each miss (Gneiting and Raftery, 2007). Lower is better."""
+    checks.fraction("level", level)
+    low, high, targets = (_on_cpu(name, values) for name, values in (("lower", lower), ("upper", upper), ("y", y)))
+    checks.same_length(lower=low, upper=high, y=targets)
+    targets = _shaped_like(low, targets)
+    return (high - low + 2 / (1 - level) * ((low - targets).relu() + (targets - high).relu())).nanmean().item()
 
 
 def auroc(in_scores: Any, out_scores: Any) -> float:
@@ -122,7 +127,7 @@ def _on_cpu(name: str, values: Any) -> Tensor:
 def _classification(prediction: ClassificationPrediction, y: Any) -> tuple[Tensor, Tensor]:
     if not isinstance(prediction, ClassificationPrediction):
         raise TypeError(f"prediction must be a ClassificationPrediction; got {type(prediction).__name__}")
-    probs, labels = _on_cpu("prediction", prediction.probs), _on_cpu("y", y)
+    probs, labels = _on_cpu("prediction", prediction.probs), _on_cpu("y", prediction.matched(y))
     checks.same_length(prediction=probs, y=labels)
     if isinstance(prediction, MultilabelPrediction):
         labels = _shaped_like(probs, labels).nan_to_num(checks.IGNORED)
@@ -145,18 +150,16 @@ def _shaped_like(values: Tensor, y: Tensor) -> Tensor:
     return y
 
 
-def _regression(prediction: RegressionPrediction, y: Any) -> tuple[RegressionPrediction, Tensor]:
-    """Return the prediction for every observed target, and those targets, as vectors."""
+def _regression(prediction: RegressionPrediction, y: Any) -> tuple[RegressionPrediction, Tensor, Tensor]:
+    """Return the prediction and the targets in double precision on the CPU, and which targets were observed."""
     if not isinstance(prediction, RegressionPrediction):
         raise TypeError(f"prediction must be a RegressionPrediction; got {type(prediction).__name__}")
-    mean, targets = _on_cpu("prediction", prediction.mean), _on_cpu("y", y)
+    mean, targets = _on_cpu("prediction", prediction.mean), _on_cpu("y", prediction.matched(y))
     checks.same_length(prediction=mean, y=targets)
     targets = _shaped_like(mean, targets)
     checks.finite("y", targets, allow_nan=mean[0].numel() > 1)
     kept = ~targets.isnan() & ~((targets == checks.IGNORED) & isinstance(prediction, CountPrediction))
     checks.finite("prediction", mean[kept])
-    observed = transformed(
-        lambda values: torch.as_tensor(values).detach().cpu().double().expand_as(mean)[kept], prediction
-    )
-    checks.every("prediction", observed.variance >= 0, observed.variance, "no negative variance")
-    return observed, targets[kept]
+    found = transformed(lambda values: torch.as_tensor(values).detach().cpu().double().expand_as(mean), prediction)
+    checks.every("prediction", found.variance[kept] >= 0, found.variance[kept], "no negative variance")
+    return found, targets, kept

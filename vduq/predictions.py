@@ -1,5 +1,6 @@
 """What ``predict`` returns, for every model in the package."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from statistics import NormalDist
@@ -47,6 +48,15 @@ class RegressionPrediction:
         half_width = gaussian_half_width(coverage) * self.std
         return self.mean - half_width, self.mean + half_width
 
+    def log_density(self, y: Tensor) -> Tensor:
+        """Return the Gaussian log density of each target. ``y`` has the shape of ``mean``."""
+        variance = self.variance
+        return -0.5 * ((y.to(self.mean) - self.mean).square() / variance + (2 * math.pi * variance).log())
+
+    def matched(self, y: Any) -> Any:
+        """Return targets in the order of this prediction's columns, which have no names."""
+        return y
+
 
 @dataclass(frozen=True)
 class CountPrediction(RegressionPrediction):
@@ -58,6 +68,10 @@ class CountPrediction(RegressionPrediction):
         ends = (self.distribution().ppf(0.5 + side * coverage / 2) for side in (-1, 1))
         lower, upper = (torch.from_numpy(end).to(self.mean) for end in ends)
         return lower, upper
+
+    def log_density(self, y: Tensor) -> Tensor:
+        """Return the log probability of each count."""
+        return torch.from_numpy(self.distribution().logpmf(y.cpu().numpy())).to(self.mean)
 
     def distribution(self) -> Any:
         """Return the distribution as SciPy's, which gives probabilities, quantiles and samples."""
@@ -91,6 +105,10 @@ class ClassificationPrediction:
         total = entropy(average)
         return cls(average, total, (total - entropy(probs).mean(0)).clamp_min(0), latent_variance)
 
+    def matched(self, y: Any) -> Any:
+        """Return labels as positions among this prediction's columns, which have no names."""
+        return y
+
 
 @dataclass(frozen=True)
 class MultilabelPrediction(ClassificationPrediction):
@@ -102,8 +120,9 @@ AnyPrediction = TypeVar("AnyPrediction", bound=Prediction)
 
 
 def transformed(function: Callable[..., Tensor], first: AnyPrediction, *others: AnyPrediction) -> AnyPrediction:
-    """Apply ``function`` to every field of a prediction, or to the matching fields of several."""
-    return type(first)(*(function(*(getattr(p, field.name) for p in (first, *others))) for field in fields(first)))
+    """Apply ``function`` to every tensor of a prediction, or to the matching tensors of several."""
+    names = [field.name for field in fields(first) if field.type is Tensor]
+    return replace(first, **{name: function(*(getattr(p, name) for p in (first, *others))) for name in names})
 
 
 def concatenated(parts: Sequence[AnyPrediction]) -> AnyPrediction:
@@ -150,7 +169,8 @@ def mixture(parts: Sequence[Prediction]) -> Prediction:
     if isinstance(parts[0], RegressionPrediction):
         means = stacked("mean")
         epistemic = _spread(means) + stacked("epistemic_variance").mean(0)
-        return type(parts[0])(means.mean(0), epistemic, stacked("noise_variance").mean(0))
+        kind = CountPrediction if isinstance(parts[0], CountPrediction) else RegressionPrediction
+        return kind(means.mean(0), epistemic, stacked("noise_variance").mean(0))
     probs = stacked("probs")
     if isinstance(parts[0], MultilabelPrediction):
         total = binary_entropy(probs.mean(0)).sum(-1)

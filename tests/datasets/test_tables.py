@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vduq.datasets import read_table, split_target
+from vduq.datasets.tables import read_both, write_table
 
 CLEAN = "town,rooms,price,sold\nEly,3,1200.5,2024-02-01\nNA,4,,2024-03-15\nSète,5,980.25,2024-12-31\n"
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -80,7 +83,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, optio
         ("a,a\n1,2\n", "two columns are named 'a'"),
         ("a,b\n", "no rows of data"),
         ("", "empty"),
-        ("price\n1\n2\n", "pass sep"),
+        ("a,b;c\n1,2;3\n", "both ',' and ';' could separate"),
         (",".join(f"c{number}" for number in range(2001)) + "\n", "the limit is 2,000"),
     ],
 )
@@ -95,7 +98,8 @@ def test_options_for_codes_headers_and_single_columns(read):
     assert read("a,b\nTRUE,1\nfalse,2\nTrue,3\n").a.tolist() == [True, False, True]
     assert read("a,b\nTRUE,1\nNA,2\n").a.tolist() == [True, pd.NA]
     assert len(read("a,b\npart,1\ntotal,2\n", skip_footer=0)) == 2
-    assert read("price\n1\n2\n", sep=",").price.tolist() == [1, 2]
+    assert read("unit price\n1\n2\n")["unit price"].tolist() == [1, 2]
+    assert read("price\n1,5\n2\n", decimal=",").price.tolist() == [1.5, 2]
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5), st.sampled_from(",;\t"))
@@ -115,3 +119,35 @@ def test_an_unknown_target_lists_the_columns():
         split_target(EXPECTED, "cost")
     inputs, target = split_target(EXPECTED, "price", ignore=["sold"])
     assert (list(inputs), target.name) == (["town", "rooms"], "price")
+
+
+@pytest.mark.parametrize(("cell", "layout"), [("2024-01-02", "%Y-%d-%m"), ("20240201", "%Y%m%d"), ("Feb-24", "%b-%y")])
+def test_a_given_date_format_is_followed_and_leaves_numbers_alone(read, cell, layout):
+    table = read(f"day,y\n{cell},202411\n{cell},202412\n", date_format=layout)
+    assert table.day[0] == pd.Timestamp("2024-02-01") and table.y.tolist() == [202411, 202412]
+
+
+def test_the_suffix_says_tabs_or_compression(tmp_path):
+    (tmp_path / "a.tsv.gz").write_bytes(gzip.compress(b"town, state\tage\nAda, OK\t30\n"))
+    assert read_table(tmp_path / "a.tsv.gz").to_dict("list") == {"town, state": ["Ada, OK"], "age": [30]}
+    (tmp_path / "cut.csv.gz").write_bytes(gzip.compress(CLEAN.encode())[:-12])
+    with pytest.raises(ValueError, match="cut short"):
+        read_table(tmp_path / "cut.csv.gz")
+
+
+def test_a_workbook_reads_as_the_text_file_does_and_several_sheets_need_a_choice(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as workbook:
+        EXPECTED.to_excel(workbook, sheet_name="sales", index=False, startrow=1, startcol=1)
+        EXPECTED[:1].to_excel(workbook, sheet_name="notes")
+    with pytest.raises(ValueError, match="2 sheets .*'sales', 'notes'.* sheet"):
+        read_table(tmp_path / "a.xlsx")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "a.xlsx", sheet="sales"), EXPECTED)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_written_text_stays_text(tmp_path, suffix):
+    cells = ["02134", "-1.50", "=1+1", "@SUM(A1)", "-2+3", " x "]
+    write_table(pd.DataFrame({"=name": cells, "n": range(6)}), tmp_path / f"a.{suffix}")
+    mark = "'" * (suffix == "csv")
+    found = read_both(tmp_path / f"a.{suffix}", text_columns=[f"{mark}=name"]).cells[f"{mark}=name"]
+    assert found.tolist() == [*cells[:2], *(mark + cell for cell in cells[2:5]), " x "]

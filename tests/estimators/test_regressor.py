@@ -99,7 +99,7 @@ def test_new_rows_give_the_head_that_all_rows_would(fitted):
 
 
 def test_conformal_intervals_cover_when_the_model_is_wrong(fitted):
-    regressor, (X, y) = copy.deepcopy(fitted), make(3000, noise=0.5, seed=3)
+    regressor, (X, y) = copy.deepcopy(fitted), make(4500, noise=0.5, seed=3)
     assert covered(regressor, X, y).mean() < 0.5
     # With 19 calibration rows the guarantee is exactly 18/20; one rank lower would give 85%.
     shares = [

@@ -65,8 +65,10 @@ class TreatmentEffectEstimator(TableEstimator):
         """Train on outcomes ``Y``, treatments ``T`` with two labels, and covariates ``X``."""
         checks.one_of("outcome", self.outcome, ("auto", "continuous", "binary"))
         with self._fitting() as recipe:
-            covariates = self._learn_inputs(X)
-            y = check_targets(Y, covariates, expected=1, name="Y")
+            frame = self._as_frame(X, reset=True)
+            y = check_targets(Y, frame, expected=1, name="Y")
+            self._learn_rows(frame, y, None)
+            covariates = self.encoder_.encode(self.encoder_.cells(frame)).to(self.device)
             x = with_treatment(covariates, torch.from_numpy(self._learn_arms(T, covariates)))
             zero_or_one = bool(np.isin(y, (0, 1)).all())
             if self.outcome == "binary" and not zero_or_one:

@@ -2,6 +2,7 @@
 
 from vduq.datasets.benchmarks import Split, australian_split, libsvm, uci
 from vduq.datasets.causal import CausalRows, CausalSplit, cemnist, ihdp, simulated_study
+from vduq.datasets.everyday import EVERYDAY_TABLES, everyday_table
 from vduq.datasets.images import CIFAR10_CLASSES, cifar10, cifar100, mnist, standardise, svhn
 from vduq.datasets.sources import UCI_SETS, MissingDataError, data_dir, download
 from vduq.datasets.tables import read_table, split_target
@@ -10,6 +11,7 @@ from vduq.datasets.toy import grid, sinusoid, sinusoid_function, two_moons
 
 __all__ = [
     "CIFAR10_CLASSES",
+    "EVERYDAY_TABLES",
     "UCI_SETS",
     "CausalRows",
     "CausalSplit",
@@ -22,6 +24,7 @@ __all__ = [
     "clinc150",
     "data_dir",
     "download",
+    "everyday_table",
     "grid",
     "ihdp",
     "libsvm",

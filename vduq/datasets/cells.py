@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
@@ -40,44 +42,86 @@ def parse_column(
     Raises:
         CellError: If only some of the cells can be converted.
     """
-    text = column.str.strip()
+    if decimal == "." and thousands != "." and (date_format is None or _dates(column[:20], date_format).isna().all()):
+        with suppress(ValueError):
+            return _plain_numbers(column, na_values)
+    # The work is done on the distinct texts, of which there are usually few.
+    positions, distinct = pd.factorize(column.astype(object), use_na_sentinel=False)
+    texts = pd.Series(distinct, np.unique(positions, return_index=True)[1], dtype=object, name=column.name)
+    parsed = _parse(texts, np.bincount(positions), decimal, thousands, date_format, na_values)
+    return parsed.take(positions).set_axis(column.index).infer_objects()
+
+
+def _plain_numbers(column: pd.Series, na_values: Collection[str]) -> pd.Series:
+    """Convert a column of nothing but numbers and gaps, quickly and to the last digit. Any other is a ValueError."""
+    import pyarrow as pa
+    from pyarrow import compute
+
+    text = pa.array(column, pa.string())
+    marks = [*na_values, *MISSING_MARKS, "NA", "N/A", "NaN", "NULL", "None"]
+    text = compute.if_else(compute.is_in(text, pa.array(marks)), None, text)
+    numbers = compute.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+    if not np.isfinite(numbers).any():
+        raise ValueError("there are no numbers")
+    with suppress(ValueError):
+        numbers = numbers if text.null_count else compute.cast(text, pa.int64()).to_numpy()
+    return pd.Series(numbers, column.index, name=column.name, copy=True)
+
+
+def _parse(
+    texts: pd.Series,
+    counts: np.ndarray,
+    decimal: str,
+    thousands: str | None,
+    date_format: str | None,
+    na_values: Collection[str],
+) -> pd.Series:
+    """Parse distinct texts, each indexed by the first row that holds it."""
+    text = texts.where(texts.notna(), "").str.strip()
     text = text.mask(text.isin(["", *na_values]))
-    present = text.mask(text.str.lower().isin(MISSING_MARKS))
-    distinct = pd.Series(present.dropna().unique(), dtype=object)
-    if distinct.empty:
+    present = text.mask(texts.where(texts.notna(), "").str.strip().str.lower().isin(MISSING_MARKS))
+    known = present.dropna()
+    if known.empty:
         return present.astype(float) if text.isna().all() else text
-    if distinct.str.lower().isin(["true", "false"]).all():
+    if known.str.lower().isin(["true", "false"]).all():
         truth = present.str.lower() == "true"
         return truth.astype("boolean").mask(present.isna()) if present.hasnans else truth
 
-    def mostly(pattern: str) -> bool:
-        return present.isin(distinct[distinct.str.fullmatch(pattern)]).sum() >= present.count() / 2
+    def mostly(chosen: pd.Series) -> bool:
+        return counts[present.notna()][chosen.to_numpy(bool)].sum() >= counts[present.notna()].sum() / 2
 
-    if mostly(_ISO_DATE) or mostly(_OTHER_DATE):
-        layout = "ISO8601" if mostly(_ISO_DATE) else date_format
-        if layout is None:
-            raise CellError(f"column {column.name!r} holds dates such as {distinct[0]!r}", "date order")
-        dates = pd.to_datetime(present, format=layout, errors="coerce", utc=True).dt.tz_localize(None)
-        return _complete(dates, present, "dates")
-    if not mostly(_LIKE_A_NUMBER):
+    if date_format is not None and mostly(_dates(known, date_format).notna()):
+        return _complete(_dates(present, date_format), present, counts, "dates")
+    if mostly(known.str.fullmatch(_ISO_DATE)):
+        return _complete(_dates(present, "ISO8601"), present, counts, "dates")
+    if mostly(known.str.fullmatch(_OTHER_DATE)):
+        raise CellError(f"column {texts.name!r} holds dates such as {known.iloc[0]!r}", "date order")
+    if not mostly(known.str.fullmatch(_LIKE_A_NUMBER)):
         return text
     digits = present.str.replace("−", "-")
     if thousands:
         digits = digits.str.replace(rf"(?<=\d){re.escape(thousands)}(?=\d{{3}}(?!\d))", "", regex=True)
     if decimal != ".":
         digits = digits.mask(digits.str.contains(".", regex=False, na=False), "?").str.replace(decimal, ".")
-    numbers = _complete(pd.to_numeric(digits, errors="coerce"), present, "numbers")
+    numbers = _complete(pd.to_numeric(digits, errors="coerce"), present, counts, "numbers")
     # to_numeric is fast but may miss a float's last digit.
     return digits.astype(float) if numbers.dtype.kind == "f" else numbers
 
 
-def _complete(converted: pd.Series, present: pd.Series, kind: str) -> pd.Series:
+def _dates(text: pd.Series, layout: str) -> pd.Series:
+    dates = pd.to_datetime(text, format=layout, errors="coerce", utc=True).dt.tz_localize(None)
+    if layout == "ISO8601":
+        return dates
+    # strptime would read the number 202411 as the first of January.
+    return dates.mask(text.astype(str).str.isdigit() & (dates.dt.strftime(layout) != text))
+
+
+def _complete(converted: pd.Series, present: pd.Series, counts: np.ndarray, kind: str) -> pd.Series:
     failed = (converted.isna() & present.notna()).to_numpy()
     if not failed.any():
         return converted
-    row = int(failed.argmax())
-    value = present.iloc[row]
-    cause = "first row" if row == 0 and failed.sum() == 1 else "odd cell"
+    row, value = present.index[failed.argmax()], present.iloc[failed.argmax()]
+    cause = "first row" if row == 0 and counts[failed].sum() == 1 else "odd cell"
     if kind == "numbers" and re.fullmatch(r"[-+]?[\d.\s]*,[\d.,]+", value):
         cause = "comma"
     raise CellError(f"column {present.name!r} looks like {kind}, but its row {row + 1} holds {value[:40]!r}", cause)

@@ -1,9 +1,9 @@
 """What the regressor, the classifier and the treatment-effect estimator share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,37 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from vduq import state
-from vduq.estimators.encoding import TableEncoder
+from vduq.estimators.encoding import TableEncoder, cells_of, read_columns
+from vduq.estimators.predictions import in_fitted_order
+from vduq.estimators.rows import check_weights, counted_rows
 from vduq.estimators.settings import Recipe
 from vduq.model import VDUQ
+from vduq.novelty.calibration import Drift
+from vduq.novelty.table import TableGuard
+
+ROWS_PER_PASS = 256
+_BLANKED_ROWS = 8000
+
+
+class TrainingRows(NamedTuple):
+    """The rows that an estimator learns from: their cells, their design, their targets and their weights."""
+
+    cells: Tensor
+    x: Tensor
+    y: Tensor
+    weight: Tensor
 
 
 class TableEstimator(BaseEstimator):
     """A vDUQ model behind scikit-learn's interface. :class:`vduq.VDUQRegressor` describes the settings."""
 
-    # The fitted attributes that vduq.save stores, beside the encoder and the models.
+    # The fitted attributes that vduq.save stores, beside the encoder, the guard and the models. One that an earlier
+    # release did not store is None.
     STORED: ClassVar[tuple[str, ...]] = ()
     encoder_: TableEncoder
     models_: list[VDUQ]
+    guard_: TableGuard | None
+    blank_variances_: np.ndarray | None
     device: str
     random_state: Any
 
@@ -37,17 +56,41 @@ class TableEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "models_")
 
-    def _set_parameters(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments untouched, as scikit-learn requires."""
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
-
     @property
     def model_(self) -> VDUQ:
         """The trained model, in standardised units. A regressor with several targets has ``models_`` instead."""
         if len(self.models_) > 1:
             raise AttributeError("each target has its own model: use models_")
         return self.models_[0]
+
+    def familiarity(self, X: Any) -> np.ndarray:
+        """Return a p-value for each row of ``X``: below 0.05 for about 5% of rows like the training ones.
+
+        Every column counts, whether or not the model uses it. With under 20 training rows, none falls below 0.05.
+        """
+        return to_numpy(torch.cat([self._guard().familiarity(rows) for rows in self._cells(X).split(4096)]))
+
+    def drift(self, X: Any) -> Drift:
+        """Test whether the rows of ``X``, as a whole, differ from the training ones. Returns a ``p_value``."""
+        return self._guard().drift(self._cells(X))
+
+    def why_unfamiliar(self, X: Any) -> pd.DataFrame:
+        """Return a frame with the rows and columns of ``X``: each cell's share of what is odd about its row."""
+        shares = torch.cat([self._guard()(rows).softmax(1) for rows in self._cells(X).split(4096)])
+        frame = self._as_frame(X, reset=False)
+        blame = pd.DataFrame(to_numpy(shares), frame.index, frame.columns)
+        return blame[X.columns] if isinstance(X, pd.DataFrame) and X.columns.is_unique else blame
+
+    def _guard(self) -> TableGuard:
+        check_is_fitted(self)
+        if self.guard_ is None:
+            raise ValueError("this estimator was saved before vduq measured familiarity; fit it again")
+        return self.guard_
+
+    def _set_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments untouched, as scikit-learn requires."""
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     def _adopt(self, *models: VDUQ) -> None:
         self.models_, self._frozen = [model.eval() for model in models], [model.frozen() for model in models]
@@ -67,14 +110,52 @@ class TableEstimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _learn_inputs(self, X: Any) -> Tensor:
-        frame = self._as_frame(X, reset=True)
-        self.encoder_ = TableEncoder.fit(frame)
-        return torch.from_numpy(self.encoder_.transform(frame)).to(self.device)
+    def _learn_rows(self, frame: pd.DataFrame, targets: np.ndarray, sample_weight: Any) -> TrainingRows:
+        """Learn the encoder and the guard from the rows that count. ``targets`` is ``(rows, targets)``."""
+        weights = check_weights(sample_weight, frame)
+        if not weights.all():
+            frame, targets, weights = frame[weights > 0], targets[weights > 0], weights[weights > 0]
+        columns = read_columns(frame)
+        cells = cells_of(columns, frame)
+        rows, weights = counted_rows(cells, targets, weights)
+        cells, targets = cells[rows], targets[rows]
+        self.encoder_, x = TableEncoder.learn(columns, cells, self._targets_to_code(targets))
+        self.guard_ = TableGuard.fit(torch.from_numpy(cells), [len(column.levels) for column in columns])
+        on_device = (torch.as_tensor(each).to(self.device) for each in (x, targets, weights))
+        return TrainingRows(torch.from_numpy(cells), *on_device)
+
+    def _targets_to_code(self, targets: np.ndarray) -> np.ndarray:
+        """Return the numbers whose means describe a category with many levels."""
+        return targets
+
+    @torch.no_grad()
+    def _learn_blanks(self, cells: Tensor, latent_mean: Callable[[Tensor], Tensor]) -> None:
+        """Measure how far each output moves when a column is blanked, which is what an unknown cell hides."""
+        count = cells.shape[1]
+        sample = cells[torch.randperm(len(cells))[: min(256, max(8, _BLANKED_ROWS // count))]]
+
+        def outputs(blanked: int) -> Tensor:
+            design = self.encoder_.design(torch.where(torch.arange(count) == blanked, torch.nan, sample))
+            return latent_mean(design.to(self.device))
+
+        whole = outputs(-1)
+        self.blank_variances_ = to_numpy(
+            torch.stack([(outputs(each) - whole).square().mean(0) for each in range(count)])
+        )
+
+    def _unknown_variance(self, cells: Tensor, outputs: int) -> Tensor:
+        """Return the latent variance that each row's unknown cells add, ``(rows, outputs)``."""
+        if self.blank_variances_ is None:
+            return cells.new_zeros(cells.shape[0], outputs)
+        return self.encoder_.design.unknown(cells) @ cells.new_tensor(self.blank_variances_.tolist())
+
+    def _cells(self, X: Any) -> Tensor:
+        check_is_fitted(self)
+        return self.encoder_.cells(self._as_frame(X, reset=False))
 
     def _inputs(self, X: Any) -> Tensor:
-        check_is_fitted(self)
-        return torch.from_numpy(self.encoder_.transform(self._as_frame(X, reset=False)))
+        cells = self._cells(X)
+        return self.encoder_.encode(cells)
 
     def _as_frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         least = 2 if reset else 1
@@ -85,7 +166,14 @@ class TableEstimator(BaseEstimator):
         elif len(X) < least or X.shape[1] == 0:
             raise ValueError(f"X must have a column and at least {least} sample(s); got shape {X.shape}")
         validate_data(self, X, reset=reset, skip_check_array=True)
-        return pd.DataFrame(X)
+        return pd.DataFrame(X if reset else in_fitted_order(X, self._names_to_match(X), "X"))
+
+    def _names_to_match(self, X: Any) -> list[str | None] | None:
+        """Return the fitted labels, unless either side only numbers its columns. scikit-learn checks text alone."""
+        fitted, positions = [column.name for column in self.encoder_.columns], [*map(str, range(X.shape[1]))]
+        given = [str(name) for name in getattr(X, "columns", positions)]
+        unnamed = None in fitted or (positions in (fitted, given) and {*given} != {*fitted})
+        return None if unnamed else fitted
 
 
 def to_numpy(values: Tensor) -> np.ndarray:

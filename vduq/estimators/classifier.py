@@ -1,28 +1,42 @@
 """The scikit-learn classifier."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+from torch import Tensor
 
 from vduq import checks
 from vduq.estimators import conformal
-from vduq.estimators.base import TableEstimator, to_numpy
-from vduq.estimators.fit_classification import fit_classification
-from vduq.predictions import ClassificationPrediction
+from vduq.estimators.base import ROWS_PER_PASS, TableEstimator, to_numpy
+from vduq.estimators.fit_classification import cross_fit
+from vduq.estimators.predictions import LabelledPrediction
+from vduq.estimators.rows import check_weights
+from vduq.predictions import ClassificationPrediction, concatenated
 
 MAX_CLASSES = 1000
+_MOST_CODED_CLASSES = 8
 
 
 class VDUQClassifier(ClassifierMixin, TableEstimator):
     """Classification with probabilities and a measure of the model's doubt, on arrays or data frames.
 
-    Inputs and settings are as for :class:`vduq.VDUQRegressor`, except that there are 64 inducing points by default
-    (two per class if that is more, while memory allows), and that validation rows only decide when to stop.
+    Small networks, one for each fold of the rows, learn the logits. A Gaussian process on the logits and the inputs
+    adds the doubt that grows away from the data. Inputs and settings are as for :class:`vduq.VDUQRegressor`, except for these.
+
+    Args:
+        class_weight: ``"balanced"``, or a weight for each label. It tilts the probabilities towards heavy classes.
+        num_inducing: By default 32, and more with over three classes.
+        validation_fraction: The share of rows in a fold. There are from 2 to 10 folds, and none with a share of 0 or
+            under 40 rows.
+        max_steps: By default from 600 to 1,500, growing with the table.
 
     Attributes:
         classes_: The labels, in the order of the columns of :meth:`predict_proba`.
@@ -35,41 +49,52 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
         ['low', 'high']
     """
 
-    STORED = ("classes_", "conformal_scores_")
+    STORED = ("classes_", "conformal_scores_", "class_scores_", "blank_variances_")
+    class_weight: Any
 
     def __init__(
         self,
         *,
+        class_weight: Any = None,
         num_inducing: int | None = None,
         kernel: str = "rbf",
         width: int = 64,
-        depth: int = 3,
-        spectral_bound: float | None = 0.95,
+        depth: int = 2,
+        spectral_bound: float | None = 3.0,
         max_steps: int | None = None,
-        lr: float = 0.01,
-        validation_fraction: float = 0.15,
+        lr: float = 0.02,
+        validation_fraction: float = 0.2,
         device: str = "cpu",
         random_state: Any = None,
     ) -> None:
         self._set_parameters(locals())
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on inputs ``(rows, columns)`` and labels of any type, with up to 1,000 classes."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on inputs ``(rows, columns)`` and labels of any type, with up to 1,000 classes.
+
+        A row with a ``sample_weight`` of 2 counts exactly as two copies of it do.
+        """
         with self._fitting() as recipe:
-            x = self._learn_inputs(X)
-            labels = _check_labels(y, x)
+            frame = self._as_frame(X, reset=True)
+            labels, weights = _check_labels(y, frame), check_weights(sample_weight, frame)
             check_classification_targets(labels)
-            self.classes_, indices = np.unique(labels, return_inverse=True)
+            self.classes_ = np.unique(labels[weights > 0])
             if not 2 <= len(self.classes_) <= MAX_CLASSES:
                 raise ValueError(f"y has {len(self.classes_):,} class(es); it must have from 2 to {MAX_CLASSES:,}")
+            rows = self._learn_rows(frame, pd.Index(self.classes_).get_indexer(labels)[:, None] + 0.0, weights)
+            indices = rows.y[:, 0].long()
+            weight = rows.weight * self._class_weights(to_numpy(indices), to_numpy(rows.weight)).to(rows.weight)
+            model, held, probs = cross_fit(rows.x, indices, weight, len(self.classes_), recipe)
+            self._adopt(model)
             self.conformal_scores_: np.ndarray | None = None
-            self._adopt(fit_classification(x, torch.from_numpy(indices).to(x.device), len(self.classes_), recipe))
+            self.class_scores_: np.ndarray | None = _class_scores(to_numpy(probs), to_numpy(indices[held]))
+            self._learn_blanks(rows.cells, lambda x: model.features(x)[:, : len(self.classes_)])
         return self
 
-    def predict_distribution(self, X: Any) -> ClassificationPrediction:
+    def predict_distribution(self, X: Any) -> LabelledPrediction:
         """Return the probabilities and the uncertainty scores as tensors, as :mod:`vduq.metrics` takes them."""
-        x = self._inputs(X)
-        return self._frozen[0].predict(x)  # type: ignore[return-value]
+        found = concatenated([self._classified(cells) for cells in self._cells(X).split(4 * ROWS_PER_PASS)])
+        return LabelledPrediction(**vars(found), classes=self.classes_)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return class probabilities, ``(rows, classes)``."""
@@ -84,27 +109,91 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
         """Return, in nats, the part of each row's uncertainty that more data could remove."""
         return to_numpy(self.predict_distribution(X).mutual_information)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy."""
+        self._positions(y, X)
+        return super().score(X, y, sample_weight)
+
     def calibrate(self, X: Any, y: Any) -> Self:
         """Make :meth:`predict_set` cover as promised on average, using rows that the model has not seen."""
         probs = self.predict_proba(X)
+        positions = self._positions(y, probs)
         # A label that training never saw has probability zero.
-        is_label = pd.Index(self.classes_).get_indexer(_check_labels(y, probs))[:, None] == np.arange(probs.shape[1])
-        self.conformal_scores_ = 1 - (probs * is_label).sum(1, keepdims=True)
+        self.conformal_scores_ = 1 - (probs * (positions[:, None] == np.arange(probs.shape[1]))).sum(1, keepdims=True)
+        self.class_scores_ = np.column_stack([positions, self.conformal_scores_])
         return self
 
-    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+    def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
         """Return which labels are plausible, as booleans ``(rows, classes)``. The likeliest always is.
 
         Before :meth:`calibrate`, these are the fewest labels whose probabilities add up to ``coverage``.
+
+        Args:
+            X: The inputs.
+            coverage: The share of rows whose set should hold their label.
+            per_class: Keep that promise within every class, however rare. The thresholds come from the rows of
+                :meth:`calibrate`, and before that from the folds. A class with too few rows is in every set.
         """
         checks.fraction("coverage", coverage)
+        checks.flag("per_class", per_class)
         probs = self.predict_proba(X)
-        if self.conformal_scores_ is not None:
-            limit = conformal.threshold(self.conformal_scores_, coverage)
-            return (1 - probs <= limit) | (probs == probs.max(1, keepdims=True))
+        if per_class or self.conformal_scores_ is not None:
+            return (1 - probs <= self._limits(coverage, per_class)) | (probs == probs.max(1, keepdims=True))
         falling = -np.sort(-probs, 1)
         last = (falling.cumsum(1) < coverage).sum(1, keepdims=True).clip(max=probs.shape[1] - 1)
         return probs >= np.take_along_axis(falling, last, 1)
+
+    def _limits(self, coverage: float, per_class: bool) -> np.ndarray:
+        if not per_class and self.conformal_scores_ is not None:
+            return conformal.threshold(self.conformal_scores_, coverage)
+        if self.class_scores_ is None:
+            raise ValueError("this estimator was saved without scores for each class; call calibrate first")
+        positions, scores = self.class_scores_.T
+        # One more score, the worst possible, stands for the new row.
+        each_class = (np.append(scores[positions == index], 1.0) for index in range(len(self.classes_)))
+        return np.array([np.quantile(each, coverage, method="inverted_cdf") for each in each_class])
+
+    def _classified(self, cells: Tensor) -> ClassificationPrediction:
+        model = self._frozen[0]
+        mean, variance = model.gp(model.embed(self.encoder_.design(cells).to(model.gp.basis)))
+        return model.likelihood(mean, variance + self._unknown_variance(cells, len(self.classes_)).to(mean).T, None)
+
+    def _answers(self, coverage: float) -> Callable[[Tensor], dict[str, Tensor]]:
+        """Return what an export computes from cells, in plain torch."""
+        return lambda cells: {"probs": self._classified(cells).probs.contiguous()}
+
+    def _targets_to_code(self, targets: np.ndarray) -> np.ndarray:
+        commonest = np.argsort(-np.bincount(targets[:, 0].astype(int)), kind="stable")
+        return (targets == commonest[: min(_MOST_CODED_CLASSES, len(commonest) - 1)]).astype(float)
+
+    def _class_weights(self, indices: np.ndarray, weights: np.ndarray) -> Tensor:
+        """Return each row's factor. Their weighted mean is 1, so that the rows count as many as before."""
+        if isinstance(self.class_weight, dict):
+            for label, weight in self.class_weight.items():
+                checks.one_of("each label of class_weight", label, self.classes_.tolist())
+                checks.positive("class_weight", weight, or_zero=True)
+        options = {"classes": self.classes_, "y": self.classes_[indices], "sample_weight": weights}
+        factors = compute_class_weight(self.class_weight, **options)[indices]
+        return torch.from_numpy(factors / np.average(factors, weights=weights))
+
+    def _positions(self, y: Any, rows: Any) -> np.ndarray:
+        """Return each label's column, or -1 with a warning."""
+        check_is_fitted(self)
+        labels = _check_labels(y, rows)
+        positions = pd.Index(self.classes_).get_indexer(labels)
+        if (positions < 0).any():
+            message = (
+                f"{(positions < 0).mean():.0%} of y holds labels that training never saw, such as "
+                f"{labels.tolist()[positions.argmin()]!r}; it saw {str(self.classes_[:10].tolist())[1:-1]}"
+            )
+            warnings.warn(f"{message}. They count as misses", stacklevel=3)
+        return positions
+
+
+def _class_scores(probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return up to 1,000 rows of each class, as its position and one minus its probability."""
+    kept = pd.Series(positions).groupby(positions).cumcount().to_numpy() < 1000
+    return np.column_stack([positions, 1 - probs[np.arange(len(probs)), positions]])[kept]
 
 
 def _check_labels(y: Any, rows: Any) -> np.ndarray:

@@ -1,76 +1,73 @@
-"""From a table in its own units to standardised numbers.
+"""From a table in its own units to the model's inputs, in two steps.
 
-This does what a ``ColumnTransformer`` would, but its whole state is JSON, so a saved model needs no pickle.
+The *cells* hold one number for each column, and are all that needs pandas. The *design* standardises them and spreads
+categories and dates over several inputs. It is torch, so it exports with the model. The whole state is JSON.
 """
 
-from dataclasses import asdict, dataclass, field
-from numbers import Real
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
+import torch
+from sklearn.model_selection import KFold
+from torch import Tensor, nn
 
-from vduq.datasets.cells import CellError, parse_column
 from vduq.datasets.tables import check_width
+from vduq.estimators.columns import UNSEEN, Column, centre_and_scale
 
-MAX_CATEGORIES = 1000
 MAX_ENCODED_COLUMNS = 5000
-_ROWS_TO_TELL_AN_ID = 20
-# A date is a trend, and a position in the year, the week and the day.
-_PERIODS_IN_DAYS = (365.2425, 7.0, 1.0)
-_LEAVE_OUT = "To leave it out, use X.drop(columns=[{0!r}]); if it holds categories, X.astype({{{0!r}: 'category'}})"
-
-
-@dataclass
-class _Column:
-    """How one input column is encoded: ``kind`` is ``"number"``, ``"date"`` or ``"category"``."""
-
-    kind: str
-    levels: list[str] = field(default_factory=list)
-    periods: list[float] = field(default_factory=list)
-    fill: float = 0.0
-    centre: float = 0.0
-    scale: float = 1.0
-    flags_gaps: bool = False
-
-    @property
-    def width(self) -> int:
-        return (len(self.levels) if self.kind == "category" else 1 + 2 * len(self.periods)) + self.flags_gaps
-
-    def encode(self, column: pd.Series) -> np.ndarray:
-        if self.kind == "category":
-            # An unseen category is all zeros: some way from each known one, and no nearer to any.
-            values = pd.Index(self.levels, dtype=object).get_indexer(_labels(column))
-            parts, gaps = [values[:, None] == np.arange(len(self.levels))], _labels(column).isna().to_numpy()
-        else:
-            values = _numbers(_parsed(column), self.kind)
-            gaps = np.isnan(values)
-            values = np.where(gaps, self.fill, values)
-            angles = 2 * np.pi * values[:, None] / np.array(self.periods)
-            parts = [(values[:, None] - self.centre) / self.scale, np.sin(angles), np.cos(angles)]
-        return np.hstack([*parts, gaps[:, None]] if self.flags_gaps else parts, dtype=np.float64)
+# A category with more levels is described by its targets' means, and not by an input for each level.
+_MOST_INDICATORS, _MOST_CODES, _CODE_FOLDS = 50, 8, 10
+_ROWS_PER_PASS = 8192
+_FAR = 1e150
 
 
 class TableEncoder:
-    """Standardises numbers and dates, fills and flags their gaps, and gives each category a column."""
+    """Standardises numbers and dates, fills and flags their gaps, and encodes categories."""
 
-    def __init__(self, columns: list[_Column]) -> None:
-        self.columns = columns
+    def __init__(self, columns: list[Column]) -> None:
+        self.columns, self.design = columns, Design(columns)
 
     @classmethod
     def fit(cls, frame: pd.DataFrame) -> Self:
-        """Learn each column's kind, scale and categories."""
-        check_width(frame.shape[1])
-        encoder = cls([_fit_column(column) for _, column in frame.items()])
-        width = sum(column.width for column in encoder.columns)
-        if width > MAX_ENCODED_COLUMNS:
-            raise ValueError(f"X needs {width:,} columns with one per category; the limit is {MAX_ENCODED_COLUMNS:,}")
-        return encoder
+        """Learn each column's kind, scale and categories. With no target at hand, each level gets an input."""
+        columns = read_columns(frame)
+        return cls.learn(columns, cells_of(columns, frame), None)[0]
+
+    @classmethod
+    def learn(cls, columns: list[Column], cells: np.ndarray, targets: np.ndarray | None) -> tuple[Self, Tensor]:
+        """Return the encoder of these training rows, and their design. No row's own target enters its codes."""
+        out_of_fold = {}
+        for index, column in enumerate(columns):
+            column.learn(cells[:, index])
+            if targets is not None and len(column.levels) > _MOST_INDICATORS:
+                out_of_fold[index] = _learn_codes(column, cells[:, index], targets[:, :_MOST_CODES])
+        starts = np.cumsum([0, *(column.width for column in columns)])
+        if starts[-1] > MAX_ENCODED_COLUMNS:
+            raise ValueError(
+                f"X needs {starts[-1]:,} columns with one per category; the limit is {MAX_ENCODED_COLUMNS:,}"
+            )
+        encoder = cls(columns)
+        design = encoder.encode(torch.from_numpy(cells))
+        for index, codes in out_of_fold.items():
+            design[:, starts[index] : starts[index] + codes.shape[1]] = torch.from_numpy(codes)
+        return encoder, design
+
+    def cells(self, frame: pd.DataFrame) -> Tensor:
+        """Return one number for each cell, as :meth:`Column.cells` describes."""
+        return torch.from_numpy(cells_of(self.columns, frame))
+
+    def encode(self, cells: Tensor) -> Tensor:
+        """Return the design of these cells."""
+        design = cells.new_empty(len(cells), len(self.design.order))
+        for part, rows in zip(design.split(_ROWS_PER_PASS), cells.split(_ROWS_PER_PASS), strict=True):
+            part.copy_(self.design(rows))
+        return design
 
     def transform(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the rows as a float64 matrix."""
-        return np.hstack([spec.encode(column) for spec, (_, column) in zip(self.columns, frame.items(), strict=True)])
+        return self.encode(self.cells(frame)).numpy()
 
     def to_json(self) -> list[dict[str, Any]]:
         """Return the state as plain values."""
@@ -79,89 +76,111 @@ class TableEncoder:
     @classmethod
     def from_json(cls, state: list[dict[str, Any]]) -> Self:
         """Rebuild an encoder from :meth:`to_json`."""
-        return cls([_Column(**column) for column in state])
+        return cls([Column(**column) for column in state])
 
 
-def centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's mean and standard deviation, ignoring gaps. A constant column gets scale 1."""
-    centre, spread = np.nanmean(values, 0), np.nanstd(values, 0)
-    return centre, np.where(spread > 1e-13 * np.abs(centre), spread, 1.0)
+def read_columns(frame: pd.DataFrame) -> list[Column]:
+    """Return each column's kind and levels."""
+    check_width(frame.shape[1])
+    return [Column.of(column) for _, column in frame.items()]
 
 
-def _fit_column(column: pd.Series) -> _Column:
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    column = column if declared else _parsed(column)
-    if declared or _is_text(column):
-        labels = _labels(column)
-        levels = sorted(labels.dropna().unique())
-        remedy = _LEAVE_OUT.format(column.name)
-        if not declared and len(levels) >= max(_ROWS_TO_TELL_AN_ID, 0.9 * labels.count()):
-            raise ValueError(f"column {column.name!r} has another text in almost every row, like an id. {remedy}")
-        if len(levels) > MAX_CATEGORIES:
-            raise ValueError(
-                f"column {column.name!r} has {len(levels):,} categories, and the limit is {MAX_CATEGORIES:,}. "
-                "Group the rare ones, or drop the column"
+def cells_of(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
+    """Return the cells of a frame whose columns are in the fitted order."""
+    return np.column_stack([each.cells(values) for each, (_, values) in zip(columns, frame.items(), strict=True)])
+
+
+class Design(nn.Module):
+    """Maps cells ``(rows, columns)`` to the model's inputs.
+
+    An unseen category is all zeros: some way from each known one, and no nearer to any.
+    """
+
+    order: Tensor
+    numbers: Tensor
+    waves: Tensor
+    indicators: Tensor
+    coded: Tensor
+    codes: Tensor
+    flags: Tensor
+    kinds: Tensor
+
+    def __init__(self, columns: list[Column]) -> None:
+        super().__init__()
+        # For each kind of input: its place in the design, its column, and its settings.
+        found: dict[str, list[Any]] = {name: [] for name in ("numbers", "waves", "indicators", "coded", "flags")}
+        codes: list[float] = []
+        place = 0
+        for index, column in enumerate(columns):
+            inputs: list[tuple[Any, ...]]
+            if column.codes:
+                inputs = []
+                for values in zip(*column.codes, strict=True):
+                    inputs.append(("coded", len(codes) - UNSEEN))
+                    codes += [0.0, *values]
+            elif column.kind == "category":
+                inputs = [("indicators", level) for level in range(len(column.levels))]
+            else:
+                inputs = [("numbers", column.fill, column.centre, column.scale, *(column.fence or (-_FAR, _FAR)))]
+                inputs += [("waves", column.fill, days, phase) for phase in (0, np.pi / 2) for days in column.periods]
+            for name, *settings in inputs + [("flags",)] * column.flags_gaps:
+                found[name].append((place, index, *settings))
+                place += 1
+        for name, rows in found.items():
+            self.register_buffer(name, torch.tensor([row[1:] for row in rows], dtype=torch.float64).t())
+        self.register_buffer("order", torch.tensor([row[0] for rows in found.values() for row in rows]).argsort())
+        self.register_buffer("codes", torch.tensor(codes, dtype=torch.float64))
+        self.register_buffer("kinds", torch.tensor([(each.kind == "category", each.flags_gaps) for each in columns]))
+
+    def forward(self, cells: Tensor) -> Tensor:
+        """Return the design."""
+
+        def taken(source: Tensor, fill: Tensor | float) -> Tensor:
+            values = cells.index_select(1, source.long())
+            return torch.where(values.isnan(), fill, values)
+
+        parts = []
+        if len(self.numbers):
+            source, fill, centre, scale, low, high = self.numbers
+            values = taken(source, fill)
+            tame, unit = values.maximum(low).minimum(high), (high - low) / 2
+            parts.append(
+                (tame + (values - tame).sign() * unit * ((values - tame).abs() / unit).log1p() - centre) / scale
             )
-        return _Column("category", levels, flags_gaps=bool(labels.isna().any()))
-    kind = "date" if types.is_datetime64_any_dtype(column) else "number"
-    values = _numbers(column, kind)
-    known = values[~np.isnan(values)]
-    if len(known) == 0:
-        return _Column(kind)
-    centre, scale = centre_and_scale(known)
-    periods = [days for days in _PERIODS_IN_DAYS if kind == "date" and np.ptp(known) > days and np.ptp(known % days)]
-    return _Column(kind, [], periods, float(np.median(known)), float(centre), float(scale), len(known) < len(values))
+        if len(self.waves):
+            source, fill, days, phase = self.waves
+            turns = taken(source, fill) / days
+            parts.append((2 * np.pi * (turns - turns.floor()) + phase).sin())
+        if len(self.indicators):
+            parts.append((taken(self.indicators[0], UNSEEN) == self.indicators[1]).to(cells))
+        if len(self.coded):
+            parts.append(self.codes[(taken(self.coded[0], UNSEEN) + self.coded[1]).long()])
+        if len(self.flags):
+            parts.append(cells.index_select(1, self.flags[0].long()).isnan().to(cells))
+        return torch.cat(parts, 1).index_select(1, self.order)
+
+    def unknown(self, cells: Tensor) -> Tensor:
+        """Return 1 for each cell that training says nothing about: a new category, or a gap where there were none."""
+        is_category, had_gaps = self.kinds.T
+        return ((cells.isnan() & ~had_gaps) | ((cells == UNSEEN) & is_category)).to(cells)
 
 
-def _is_text(column: pd.Series) -> bool:
-    return types.is_object_dtype(column) or types.is_string_dtype(column)
+def _learn_codes(column: Column, cells: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Give the column its codes, and return each training row's code as the other folds would have set it."""
+    centre, scale = centre_and_scale(targets)
+    values, levels = np.nan_to_num((targets - centre) / scale), np.nan_to_num(cells, nan=len(column.levels)).astype(int)
 
+    def shrunken_means(rows: Any) -> np.ndarray:
+        """Each level's posterior mean under a normal prior, whose variance the levels themselves estimate."""
+        counts = np.bincount(levels[rows], minlength=len(column.levels) + 1)[:, None]
+        sums = np.column_stack([np.bincount(levels[rows], each, len(counts)) for each in values[rows].T])
+        explained = ((sums**2 / counts.clip(1)).sum(0) - (counts > 0).sum()) / max(1, counts.sum() - (counts > 0).sum())
+        between = explained.clip(1e-3, 0.99)
+        return np.where(np.arange(len(counts))[:, None] < len(column.levels), sums / (counts + 1 / between - 1), 0)
 
-def _parsed(column: pd.Series) -> pd.Series:
-    """Return a column of Python objects or text as the numbers or dates that it may really hold."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object)
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.to_timestamp()
-    if not _is_text(column):
-        return column
-    held = types.infer_dtype(column, skipna=True)
-    if held in ("date", "datetime", "datetime64"):
-        return pd.to_datetime(column, utc=True)
-    if held in ("empty", "boolean", "integer", "floating", "mixed-integer-float", "decimal"):
-        return column.where(column.notna(), np.nan).astype(float)
-    for value in () if held == "string" else column.dropna():
-        if not isinstance(value, str | Real | np.bool_):
-            raise TypeError(
-                f"each cell of an argument must be a string or a number; column {column.name!r} has {value!r}"
-            )
-    try:
-        return parse_column(column.astype(object).map(str, na_action="ignore"))
-    except CellError as error:
-        hints = {"comma": "Convert its decimal or grouping commas", "date order": "Convert it with pd.to_datetime"}
-        hint = hints.get(error.cause, "Correct that cell")
-        raise ValueError(f"{error}. {hint}. {_LEAVE_OUT.format(column.name)}") from None
-
-
-def _numbers(column: pd.Series, kind: str) -> np.ndarray:
-    if column.isna().all():
-        return np.full(len(column), np.nan)
-    if _is_text(column) or types.is_complex_dtype(column) or types.is_datetime64_any_dtype(column) != (kind == "date"):
-        raise ValueError(f"column {column.name!r} must hold {kind}s; got {column.dropna().iloc[0]!r}")
-    if kind == "date":
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    if types.is_timedelta64_dtype(column):
-        column = column / pd.Timedelta(days=1)
-    values = column.to_numpy(np.float64, na_value=np.nan)
-    if np.isinf(values).any():
-        raise ValueError(f"X must be finite, but column {column.name!r} is infinite in row {np.isinf(values).argmax()}")
-    return values
-
-
-def _labels(column: pd.Series) -> pd.Series:
-    """Return categories as text, so that 1, 1.0 and "1" are the same one."""
-
-    def label(value: Any) -> str | None:
-        return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip() or None
-
-    return column.astype(object).map(label, na_action="ignore")
+    means, out_of_fold = shrunken_means(slice(None)), np.empty_like(values)
+    for train, held in KFold(_CODE_FOLDS, shuffle=True, random_state=0).split(values):
+        out_of_fold[held] = shrunken_means(train)[levels[held]]
+    spread = centre_and_scale(out_of_fold)[1]
+    column.codes = (means[:-1] / spread).tolist()
+    return out_of_fold / spread

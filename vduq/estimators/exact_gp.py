@@ -37,6 +37,7 @@ class SmallGP(nn.Module):
         self.log_outputscale = nn.Parameter(torch.tensor(0.0))
         self.log_noise = nn.Parameter(torch.tensor(-2.0))
         self.constant = nn.Parameter(torch.tensor(0.0))
+        self._prior_means = [0.0, *(each.item() for each in self.parameters(recurse=False))]
 
     def scales(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return the length scale, the output scale and the level of the noise variance."""
@@ -60,21 +61,28 @@ class SmallGP(nn.Module):
         mean, variance = conjugate.exact_posterior(own + known_noise.diag(), residuals, cross, self.scales()[1])
         return nn.functional.gaussian_nll_loss(mean + self.constant, y, variance + noise, eps=0)
 
-    def maximise_evidence(self, x: Tensor, y: Tensor) -> None:
+    def maximise_evidence(self, x: Tensor, y: Tensor, iterations: int = _LBFGS_ITERATIONS) -> None:
         """Fit the settings of the ordinary GP by L-BFGS, under wide Gaussian priors around their initial values."""
         parameters = [self.network.log_scales, *self.parameters(recurse=False)]
-        priors = [(each, each.detach().clone(), 4.0 if each is self.log_noise else 2.0) for each in parameters]
+        priors = list(zip(parameters, self._prior_means, strict=True))
 
         def objective() -> Tensor:
-            penalty = sum(((value - centre) / std).square().sum() for value, centre, std in priors)
-            return self.train().loss(x, y) + 0.5 * penalty / len(x)
+            scaled = ((each - centre) / (4.0 if each is self.log_noise else 2.0) for each, centre in priors)
+            return self.train().loss(x, y) + 0.5 * sum(each.square().sum() for each in scaled) / len(x)
 
-        minimise(objective, parameters, _LBFGS_ITERATIONS)
-        # Only the ratio to the length scale matters so far. The blocks need inputs of about unit size.
-        with torch.no_grad():
-            largest = self.network.log_scales.max()
-            self.network.log_scales.sub_(largest)
-            self.log_lengthscale.sub_(largest)
+        minimise(objective, parameters, iterations)
+
+    @torch.no_grad()
+    def balance_scales(self) -> None:
+        """Give the blocks inputs of about unit size. To the ordinary GP, only the ratio to the length scale matters."""
+        largest = self.network.log_scales.max()
+        self.network.log_scales.sub_(largest)
+        self.log_lengthscale.sub_(largest)
+
+    def precision(self, x: Tensor) -> Tensor:
+        """Return the inverse of the covariance of these rows' targets."""
+        features, noise = self._embed(x)
+        return torch.linalg.inv(self._covariance(features, features[:0]) + noise.diag())
 
     def _embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return each row's features and noise variance."""

@@ -1,58 +1,133 @@
-"""How the estimators train vDUQ on labels: the ELBO by Adam, stopped on the validation rows' log loss."""
+"""How the estimators train vDUQ on labels.
 
+1. Train a small network for each fold, on the other folds. Keep a running average of the weights, at the step where
+   the folds that were left out have the least log loss.
+2. Give the head each row's logits from the network that did not see it, as noisy observations. Near the data it then
+   repeats them, with a doubt that shrinks as the rows grow many. Far from the data it returns to its prior.
+"""
+
+import copy
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim.lr_scheduler import OneCycleLR
 
-from vduq.estimators.settings import Recipe, ValidatedByLikelihood, split_rows
+from vduq.estimators.settings import Recipe
+from vduq.gp import InducingPointGP, conjugate
+from vduq.gp.initialisation import spread_rows
 from vduq.model import VDUQ
-from vduq.networks import TableNetwork
-from vduq.training.steps import train_in_steps
+from vduq.networks.thresholds import ThresholdNetwork
+from vduq.outputs.classes import Classes
+from vduq.training.steps import STEPS_PER_CHECK
 
-_INDUCING_POINTS = 64
-# Logits of variance one could not express a confident prediction, and the scale grows slowly.
-_INITIAL_OUTPUTSCALE = 4.0
-# Entries of the (classes, m, m) tensors, of which training holds about twenty.
-_MAX_COVARIANCE_ENTRIES = 4 * 10**6
+_STEPS, _MOST_STEPS, _BATCH_ROWS, _MOST_BATCH_ROWS = 600, 1500, 160, 1024
+_WEIGHT_DECAY, _GATE_PENALTY, _AVERAGING = 0.3, 1e-3, 0.9
+_ROWS_FOR_FOLDS, _MOST_FOLDS, _CHECKED_ROWS, _HEAD_ROWS = 40, 10, 4096, 20_000
+_INDUCING_POINTS = 32
+# The head's length scale and prior variance, in units of the logits' own. So smooth a function can be nearly linear.
+_LENGTH, _HEIGHT, _LEAST_CURVATURE = 3.0, 9.0, 0.01
 
 
 def fit_classification(x: Tensor, y: Tensor, num_classes: int, recipe: Recipe) -> VDUQ:
     """Return a model trained on standardised inputs ``(rows, columns)`` and class indices."""
-    train, held = split_rows(len(x), recipe.validation_fraction)
-    # A class must not end up among the validation rows alone.
-    unseen = ~torch.isin(y[held], y[train]).cpu()
-    train, held = torch.cat([train, held[unseen]]), held[~unseen]
-    affordable = math.isqrt(_MAX_COVARIANCE_ENTRIES // num_classes)
-    network = TableNetwork(x.shape[1], recipe.width, recipe.depth, spectral_bound=recipe.spectral_bound).to(x)
-    model = VDUQ.from_data(
-        network,
-        x[train],
-        y[train],
-        task="classification",
-        num_classes=num_classes,
-        num_inducing=recipe.num_inducing or min(max(_INDUCING_POINTS, 2 * num_classes), affordable),
-        kernel=recipe.kernel,
-        init="paper",
-    )
-    model.gp.covar_module.outputscale = _INITIAL_OUTPUTSCALE
-    blocks = [*network.expand.parameters(), *network.contract.parameters()]
-    head = [parameter for parameter in model.gp.parameters() if parameter is not model.gp.inducing_points]
+    return cross_fit(x, y, torch.ones_like(x[:, 0]), num_classes, recipe)[0]
+
+
+def cross_fit(x: Tensor, y: Tensor, weight: Tensor, num_classes: int, recipe: Recipe) -> tuple[VDUQ, Tensor, Tensor]:
+    """Return the model, a sample of its rows, and their probabilities from networks that did not see them."""
+    folded = recipe.validation_fraction > 0 and len(x) >= _ROWS_FOR_FOLDS
+    members = min(_MOST_FOLDS, max(2, round(1 / recipe.validation_fraction))) if folded else 1
+    shuffled = torch.randperm(len(x), device=x.device)
+    by_class = shuffled[y[shuffled].argsort(stable=True)]
+    folds = by_class.argsort() % members
+    # A class's only row must not be hidden from any member.
+    hidden = (folds == torch.arange(members, device=x.device)[:, None]) & (y.bincount()[y] > 1) & folded
+    network = ThresholdNetwork(
+        x.shape[1], int(ThresholdNetwork.is_numeric(x).sum()), num_classes, members, recipe.width, recipe.depth
+    ).to(x.device, torch.float32)
+    network.learn_ranks(x)
+    network = _trained(network.float(), (x, y, weight), hidden, shuffled[:_CHECKED_ROWS], recipe).to(x)
+    rows, shares = _head_rows(y, shuffled)
+    with torch.no_grad():
+        logits = torch.cat([network.logits(x[part])[folds[part], torch.arange(len(part))] for part in rows.split(1024)])
+    features = network.with_inputs(logits, x[rows])
+    head = _head(features, weight[rows] * shares, num_classes, recipe)
+    options = {"num_data": float(weight.sum()), "input_shape": (x.shape[1],)}
+    model = VDUQ(network, head.gp, head.likelihood, task="classification", **options)  # type: ignore[arg-type]
+    return model, rows, head.predict(features, batch_size=1024).probs  # type: ignore[union-attr]
+
+
+def _head_rows(y: Tensor, shuffled: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a sample that holds all rows of the rare classes, and how many rows each one stands for."""
+    counts = y.bincount()
+    shares = (counts * len(counts) / _HEAD_ROWS).clamp_min(1) if len(y) > _HEAD_ROWS else torch.ones_like(counts)
+    rows = shuffled[torch.rand(len(y), device=y.device) * shares[y[shuffled]] < 1]
+    return rows, shares[y[rows]]
+
+
+def _trained(
+    network: ThresholdNetwork, data: tuple[Tensor, Tensor, Tensor], hidden: Tensor, checked: Tensor, recipe: Recipe
+) -> ThresholdNetwork:
+    x, y, weight = data
+    weight = (weight / weight.mean()).float()
+    steps = recipe.max_steps or min(_MOST_STEPS, max(_STEPS, len(x) // 20))
+    batch_rows = min(_MOST_BATCH_ROWS, max(_BATCH_ROWS, len(x) // 100))
     groups = [
-        {"params": blocks, "lr": 0.3 * recipe.lr},
-        {"params": [network.log_scales, model.gp.inducing_points], "lr": 2 * recipe.lr},
-        {"params": head, "lr": 5 * recipe.lr},
+        {"params": [*network.weights], "lr": recipe.lr, "weight_decay": _WEIGHT_DECAY},
+        {"params": [*network.biases, network.trends], "lr": recipe.lr},
+        {"params": [network.bends], "lr": recipe.lr / 2, "weight_decay": _WEIGHT_DECAY},
+        {"params": [network.gates], "lr": 3 * recipe.lr},
     ]
-    steps = recipe.steps(len(x))
-    # Training is faster in single precision, and the head still factorises in double.
-    objective = ValidatedByLikelihood(model).float()
-    train_in_steps(
-        objective,
-        groups,
-        (x[train], y[train]),
-        (x[held], y[held]),
-        steps=steps,
-        batch_size=128,
-        patience=recipe.patience(len(x)),
-    )
-    return model.double()
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=0, fused=x.device.type in ("cpu", "cuda"))
+    rates = [group["lr"] for group in optimizer.param_groups]
+    schedule = OneCycleLR(optimizer, rates, steps + 1, pct_start=0.13, cycle_momentum=False)
+    average = copy.deepcopy(network).requires_grad_(False).eval()
+    best, least, best_step = average, math.inf, 0
+    trained, averaged = [*network.parameters()], [*average.parameters()]
+
+    def loss(model: ThresholdNetwork, rows: Tensor, counted: Tensor) -> Tensor:
+        logits = model.logits(x[rows].float()).mT
+        terms = functional.cross_entropy(logits, y[rows].expand(len(logits), -1), reduction="none")
+        return (terms * counted * weight[rows]).sum() / counted.sum().clamp_min(1)
+
+    for step, rows in enumerate(_batches(len(x), batch_rows, steps, x.device), 1):
+        optimizer.zero_grad()
+        (loss(network, rows, ~hidden[:, rows]) + _GATE_PENALTY * network.gates.abs().mean(0).sum()).backward()
+        optimizer.step()
+        schedule.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(averaged, trained, max(1 - _AVERAGING, 1 / step))
+        if step % STEPS_PER_CHECK and step < steps:
+            continue
+        for each in (network, average) if recipe.spectral_bound else ():
+            each.cap(recipe.spectral_bound or 0.0)
+        if hidden.any() and (found := float(loss(average, checked, hidden[:, checked]))) < least:
+            best, least, best_step = copy.deepcopy(average), found, step
+        if best_step and step - best_step > steps // 2:
+            break
+    return best.requires_grad_(True)
+
+
+def _batches(rows: int, batch_rows: int, steps: int, device: torch.device) -> tuple[Tensor, ...]:
+    batch_rows = min(rows, batch_rows)
+    order = torch.cat([torch.randperm(rows, device=device) for _ in range(-(-steps * batch_rows // rows))])
+    return order.split(batch_rows)[:steps]
+
+
+def _head(features: Tensor, weight: Tensor, classes: int, recipe: Recipe) -> VDUQ:
+    """Return a Gaussian process conditioned on the logits, which are the first of the features."""
+    count = recipe.num_inducing or max(_INDUCING_POINTS, min(10 * classes, 200), 2 * classes)
+    points = features[spread_rows(features, count)]
+    logits = features[:, :classes]
+    variance, probs = float(logits.square().mean()) + 1, logits.softmax(1)
+    lengthscale = _LENGTH * math.sqrt(classes * variance)
+    gp = InducingPointGP(points, classes, kernel=recipe.kernel, lengthscale=lengthscale, shared=True)
+    gp.covar_module.outputscale = _HEIGHT * variance
+    # Each row tells about a logit as much as the softmax's curvature there, as in a Laplace approximation.
+    curvature = weight * (probs * (1 - probs)).mean(1).clamp_min(_LEAST_CURVATURE)
+    conjugate.condition(gp, features, logits.T, 1 / curvature)
+    likelihood = Classes.default_likelihood(classes)
+    model = VDUQ(nn.Identity(), gp, likelihood, task="classification", num_data=float(weight.sum()))
+    return model.eval()

@@ -1,28 +1,37 @@
 """The scikit-learn regressor."""
 
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from vduq import checks
 from vduq.estimators import conformal
-from vduq.estimators.base import TableEstimator, to_numpy
-from vduq.estimators.encoding import centre_and_scale
-from vduq.estimators.fit_regression import fit_regression
-from vduq.predictions import RegressionPrediction, gaussian_half_width
+from vduq.estimators.base import ROWS_PER_PASS, TableEstimator, to_numpy
+from vduq.estimators.columns import fence
+from vduq.estimators.fit_regression import fit_shaped
+from vduq.estimators.predictions import ShapedPrediction, in_fitted_order
+from vduq.estimators.shape import Shape
+from vduq.predictions import drop_lone_column, gaussian_half_width
 
 MAX_TARGETS = 100
+_WILD_TARGET_REACH = 50.0
 
 
 class VDUQRegressor(RegressorMixin, TableEstimator):
     """Regression with error bars, on arrays or data frames in their own units.
 
     Inputs may have gaps, and text, category and date columns. With several targets, NaN marks a gap in one.
-    Each target gets its own model, since columns that matter for one may be noise for another.
+    Each target gets its own model, since columns that matter for one may be noise for another. A skewed, bounded,
+    zero-heavy or whole-numbered target gets asymmetric intervals among the values that it can take.
 
     Args:
         noise: ``"varying"`` lets the noise depend on the input where validation rows support that;
@@ -40,7 +49,8 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         random_state: Fixes the fit. The global generators are never used or changed.
 
     Attributes:
-        models_: The trained :class:`vduq.VDUQ` of each target, in standardised units.
+        models_: The trained :class:`vduq.VDUQ` of each target, which predicts its latent value.
+        shapes_: Each target's :class:`~vduq.estimators.shape.Shape`, which maps between that and its units.
         encoder_: Turns a data frame into their inputs.
 
     Example:
@@ -51,8 +61,9 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         array([120.])
     """
 
-    STORED = ("y_mean_", "y_scale_", "conformal_scores_")
+    STORED = ("y_mean_", "y_scale_", "conformal_scores_", "target_names_", "blank_variances_", "_stored_shapes")
     noise: str
+    shapes_: tuple[Shape, ...]
 
     def __init__(
         self,
@@ -76,33 +87,48 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on inputs ``(rows, columns)`` and targets ``(rows,)`` or ``(rows, targets)``."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on inputs ``(rows, columns)`` and targets ``(rows,)`` or ``(rows, targets)``.
+
+        A row with a ``sample_weight`` of 2 counts exactly as two copies of it do. Copies shift the fit towards
+        their row, but do not make the model surer.
+        """
         checks.one_of("noise", self.noise, ("varying", "constant"))
         with self._fitting() as recipe:
-            x = self._learn_inputs(X)
-            targets = check_targets(y, x)
+            frame = self._as_frame(X, reset=True)
+            targets = check_targets(y, frame)
             known = (~np.isnan(targets)).sum(0)
             if known.min() < 2:
                 raise ValueError(f"y must have at least two values of each target; target {known.argmin()} has fewer")
-            self.y_mean_, self.y_scale_ = centre_and_scale(targets)
+            warn_of_wild_targets(targets, "y")
+            rows = self._learn_rows(frame, targets, sample_weight)
+            found = [
+                fit_shaped(*_with_target(rows.x, values, rows.weight), recipe, self.noise == "varying")
+                for values in rows.y.T
+            ]
+            self._adopt(*(model for model, _ in found))
+            self.shapes_ = tuple(shape for _, shape in found)
+            self.y_mean_, self.y_scale_ = np.array([(shape.centre, shape.scale) for shape in self.shapes_]).T
+            named = isinstance(y, pd.DataFrame) and y.shape[1] > 1
+            self.target_names_ = [str(name) for name in y.columns] if named else None
             self.conformal_scores_: np.ndarray | None = None
-            varying = self.noise == "varying"
-            self._adopt(*(fit_regression(*rows, recipe, varying) for rows in self._by_target(x, targets)))
+            self._learn_blanks(rows.cells, lambda x: torch.cat([m.gp.mean(m.embed(x)) for m in self._frozen]).T)
         return self
 
-    def predict_distribution(self, X: Any) -> RegressionPrediction:
+    def predict_distribution(self, X: Any) -> ShapedPrediction:
         """Return the mean and both variances as tensors in the target's units, as :mod:`vduq.metrics` takes them."""
-        x = self._inputs(X)
-        found = [vars(model.predict(x)).values() for model in self._frozen]
-        mean, epistemic, noise = (torch.stack(columns, 1) for columns in zip(*found, strict=True))
-        centre, scale = (torch.tensor(values).to(mean) for values in (self.y_mean_, self.y_scale_))
-        return RegressionPrediction.from_columns(mean * scale + centre, epistemic * scale**2, noise * scale**2)
+        parts = [self._moments(cells) for cells in self._cells(X).split(ROWS_PER_PASS)]
+        mean, epistemic, noise, location, spread = (drop_lone_column(each) for each in torch.cat(parts, 1))
+        names = None if self.target_names_ is None else tuple(self.target_names_)
+        return ShapedPrediction(mean, epistemic, noise, location, spread, self.shapes_, names)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean and, if asked, the standard deviation of a new observation, noise included."""
-        prediction = self.predict_distribution(X)
-        return (to_numpy(prediction.mean), to_numpy(prediction.std)) if return_std else to_numpy(prediction.mean)
+        if return_std:
+            prediction = self.predict_distribution(X)
+            return to_numpy(prediction.mean), to_numpy(prediction.std)
+        parts = [self._moments(cells, mean_only=True) for cells in self._cells(X).split(8 * ROWS_PER_PASS)]
+        return to_numpy(drop_lone_column(torch.cat(parts, 1)[0]))
 
     def epistemic_std(self, X: Any) -> np.ndarray:
         """Return the standard deviation of the expected target: what the model does not know, without the noise."""
@@ -113,16 +139,33 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         return to_numpy(self.predict_distribution(X).noise_variance.sqrt())
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of an interval: Gaussian, or conformal after :meth:`calibrate`."""
-        mean, std = self.predict(X, return_std=True)
-        scores = self.conformal_scores_
-        half_width = gaussian_half_width(coverage) if scores is None else conformal.threshold(scores, coverage)
-        return mean - half_width * std, mean + half_width * std
+        """Return the lower and upper ends of a central interval, which is conformal after :meth:`calibrate`."""
+        prediction, half_width = self.predict_distribution(X), self._half_width(coverage)
+        return to_numpy(prediction.at(-half_width)), to_numpy(prediction.at(half_width))
+
+    def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """Return ``(rows, quantiles)``, or ``(rows, targets, quantiles)``. They agree with :meth:`predict_interval`."""
+        levels = np.atleast_1d(quantiles).tolist()
+        if not levels:
+            raise ValueError("quantiles must hold at least one level")
+        for level in levels:
+            checks.fraction("quantiles", level)
+        prediction = self.predict_distribution(X)
+        scores = [0.0 if each == 0.5 else np.sign(each - 0.5) * self._half_width(abs(2 * each - 1)) for each in levels]
+        return to_numpy(torch.stack([prediction.at(score) for score in scores], -1))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the variance of ``y`` that the mean explains."""
+        check_is_fitted(self)
+        return super().score(X, in_fitted_order(y, self.target_names_, "y"), sample_weight)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Make :meth:`predict_interval` cover as promised on average, using rows that the model has not seen."""
-        mean, std = (values.reshape(len(values), -1) for values in self.predict(X, return_std=True))
-        self.conformal_scores_ = np.abs(check_targets(y, mean, mean.shape[1]) - mean) / std
+        found = self.predict_distribution(X)
+        targets = self._admit(y, found.mean).to(found.mean)
+        location, spread = (each.reshape(len(each), -1).T for each in (found.location, found.spread))
+        each_target = zip(self.shapes_, targets.T, location, spread, strict=True)
+        self.conformal_scores_ = np.column_stack([shape.score(*values) for shape, *values in each_target])
         return self
 
     def update(self, X: Any, y: Any) -> Self:
@@ -131,18 +174,85 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         The inducing points stay where they are, so rows far from all earlier ones call for a new :meth:`fit`.
         """
         x = self._inputs(X)
-        targets = check_targets(y, x, len(self.models_))
-        for model, (inputs, values) in zip(self.models_, self._by_target(x, targets), strict=True):
-            if len(values):
-                model.condition(inputs, values, reset=False)
+        targets = self._admit(y, x)
+        for model, shape, values in zip(self.models_, self.shapes_, targets.T, strict=True):
+            if not values.isnan().all():
+                model.condition(x[~values.isnan()], shape.latent(values[~values.isnan()]), reset=False)
         self.conformal_scores_ = None
         self._adopt(*self.models_)
         return self
 
-    def _by_target(self, x: Tensor, targets: np.ndarray) -> list[tuple[Tensor, Tensor]]:
-        """Return, for each target, the rows that have it and its standardised values."""
-        standardised = torch.from_numpy((targets - self.y_mean_) / self.y_scale_).to(x)
-        return [(x[~column.isnan()], column[~column.isnan()]) for column in standardised.T]
+    def _moments(self, cells: Tensor, *, mean_only: bool = False) -> Tensor:
+        """Return the five tensors of a :class:`ShapedPrediction`, or only the first, as ``(5, rows, targets)``."""
+        basis = self._frozen[0].gp.basis
+        x, unknown = self.encoder_.design(cells).to(basis), self._unknown_variance(cells, len(self.shapes_)).to(basis)
+        found = []
+        for model, shape, hidden in zip(self._frozen, self.shapes_, unknown.T, strict=True):
+            features = model.embed(x)
+            location, factor = model.gp.mean(features)[0], model.noise_factor(features)
+            noise = model.likelihood(location[None], location[None], factor).noise_variance
+            moments = [shape.mean(location, noise + hidden)]
+            if not mean_only:
+                variance = model.gp(features)[1][0] + noise + hidden
+                total, scatter = (shape.moments(location, each)[1] for each in (variance, noise))
+                moments += [(total - scatter).clamp_min(0), scatter, location, variance.sqrt()]
+            found.append(torch.stack(moments))
+        return torch.stack(found, 2)
+
+    def _answers(self, coverage: float) -> Callable[[Tensor], dict[str, Tensor]]:
+        """Return what an export computes from cells, in plain torch."""
+        reach = np.broadcast_to(self._half_width(coverage), len(self.shapes_))
+        ends = [
+            shape.errors.from_normal([-each, each]).tolist() for shape, each in zip(self.shapes_, reach, strict=True)
+        ]
+
+        def answers(cells: Tensor) -> dict[str, Tensor]:
+            mean, epistemic, noise, location, spread = self._moments(cells)
+            found = {"mean": mean, "std": (epistemic + noise).sqrt()}
+            for side, name in enumerate(("lower", "upper")):
+                each_target = zip(self.shapes_, location.T, spread.T, ends, strict=True)
+                found[name] = torch.stack([shape.at(*latent, end[side]) for shape, *latent, end in each_target], 1)
+            return {name: drop_lone_column(values) for name, values in found.items()}
+
+        return answers
+
+    def _half_width(self, coverage: float) -> Any:
+        """Return how far a central interval reaches, in standard deviations of a Gaussian."""
+        scores = self.conformal_scores_
+        return gaussian_half_width(coverage) if scores is None else conformal.threshold(scores, coverage)
+
+    def _admit(self, y: Any, rows: Any) -> Tensor:
+        """Return further targets in the fitted order, and widen each support that they fall outside."""
+        targets = check_targets(in_fitted_order(y, self.target_names_, "y"), rows, len(self.shapes_))
+        each_target = zip(self.shapes_, targets.T, strict=True)
+        self.shapes_ = tuple(replace(shape, support=shape.support.including(new)) for shape, new in each_target)
+        return torch.tensor(targets)
+
+    @property
+    def _stored_shapes(self) -> list[dict[str, Any]]:
+        return [asdict(shape) for shape in self.shapes_]
+
+    @_stored_shapes.setter
+    def _stored_shapes(self, states: list[dict[str, Any]] | None) -> None:
+        """A file without shapes holds Gaussian predictions of the standardised targets."""
+        plain = map(Shape, self.y_mean_.tolist(), self.y_scale_.tolist())
+        self.shapes_ = tuple(plain if states is None else map(Shape.from_json, states))
+
+
+def _with_target(x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+    return tuple(each[~y.isnan()] for each in (x, y, weight)) if y.isnan().any() else (x, y, weight)
+
+
+def warn_of_wild_targets(targets: np.ndarray, name: str) -> None:
+    """Warn of a target so far from the rest that it is probably a mistake, or a code for a gap."""
+    for values in targets.T:
+        ends = fence(values[~np.isnan(values)], _WILD_TARGET_REACH)
+        if ends is not None and (wild := (values < ends[0]) | (values > ends[1])).any():
+            warnings.warn(
+                f"{name} is {values[wild][0]:g} in row {wild.argmax()}, far from all other rows. It will sway the "
+                "whole fit, so drop the row if that is a mistake or marks a gap",
+                stacklevel=3,
+            )
 
 
 def check_targets(y: Any, rows: Any, expected: int | None = None, name: str = "y") -> np.ndarray:
@@ -153,7 +263,7 @@ def check_targets(y: Any, rows: Any, expected: int | None = None, name: str = "y
         targets = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name)
     except ValueError as error:
         raise ValueError(f"{name} must hold numbers: {error}") from error
-    targets = targets.reshape(len(targets), -1)
+    targets = targets.reshape(len(targets), -1).copy()
     checks.same_length(**{"X": rows, name: targets})
     checks.finite(name, torch.tensor(targets), allow_nan=targets.shape[1] > 1)
     if expected is not None and targets.shape[1] != expected:

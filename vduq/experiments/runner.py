@@ -27,6 +27,7 @@ from vduq.files import PathLike
 STUDIES = (
     "toy",
     "uci",
+    "tables",
     "cifar10",
     "causal",
     "vadam_benchmarks",

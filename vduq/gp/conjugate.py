@@ -6,9 +6,10 @@ import torch
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
+from vduq.gp import whitened
 from vduq.gp.inducing import InducingPointGP
 
-_ROWS_PER_PASS = 4096
+_ROWS_PER_PASS = 512
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -26,28 +27,30 @@ def condition(gp: InducingPointGP, features: Tensor, targets: Tensor, noise: Ten
         noise: Their noise variances, or anything that broadcasts to them.
         reset: Start from the prior. With ``False`` the rows are added to those that :math:`q` already holds.
     """
-    if gp.shared:
-        raise ValueError("outputs that share a posterior covariance cannot be conditioned; build with shared=False")
-    mean = gp.q.variational_mean.double().unsqueeze(2)
+    kernels = gp.num_kernels
+    weights = (~targets.isnan() / noise.double()).sqrt()
+    if gp.shared and (weights != weights[:1]).any():
+        raise ValueError("outputs that share a posterior covariance must have the same noise, and the same gaps")
+    residuals = (targets.double() - gp.mean_module.constant.unsqueeze(1)).nan_to_num() * weights
+    mean = whitened.by_kernel(gp.q.variational_mean.double(), kernels).mT
     if reset:
-        precision = torch.eye(mean.shape[1]).to(mean).repeat(len(mean), 1, 1)
-        shift = torch.zeros_like(mean)
+        precision = torch.eye(mean.shape[1]).to(mean).repeat(kernels, 1, 1)
+        shift = mean.new_zeros(mean.shape)
     else:
         precision = torch.cholesky_inverse(gp.q_root.double())
         shift = precision @ mean
-    weights = (~targets.isnan() / noise.double()).sqrt()
-    residuals = (targets.double() - gp.mean_module.constant.unsqueeze(1)).nan_to_num() * weights
+    root = gp.factorise(features[:1])[0]
     for start in range(0, len(features), _ROWS_PER_PASS):
         rows = slice(start, start + _ROWS_PER_PASS)
-        root, cross = gp.factorise(features[rows])
-        projection = torch.linalg.solve_triangular(root, cross, upper=False) * weights[:, None, rows]
-        precision += projection @ projection.mT
-        shift += projection @ residuals[:, rows, None]
+        cross = gp.cross_covariance(features[rows])
+        projection = torch.linalg.solve_triangular(root, cross, upper=False).mul_(weights[:kernels, None, rows])
+        precision.baddbmm_(projection, projection.mT)
+        shift.baddbmm_(projection, whitened.by_kernel(residuals[:, rows], kernels).mT)
     # Factorising the reversed precision gives the covariance's lower factor without forming the covariance.
     upper = torch.linalg.cholesky(precision.flip(1, 2)).flip(1, 2)
     q_root = torch.linalg.solve_triangular(upper.mT, torch.eye(mean.shape[1]).to(mean), upper=False)
     gp.q.chol_variational_covar.copy_(q_root)
-    gp.q.variational_mean.copy_((q_root @ (q_root.mT @ shift)).squeeze(2))
+    gp.q.variational_mean.copy_((q_root @ (q_root.mT @ shift)).mT.flatten(0, 1))
 
 
 def negative_log_evidence(covariance: Tensor, residuals: Tensor) -> Tensor:
@@ -115,8 +118,8 @@ def exact_posterior(
     ``cross`` is the prior covariance between the observed rows and the new ones, ``(rows, new)``.
     """
     both = torch.cat([residuals.unsqueeze(1), cross], 1)
-    whitened = torch.linalg.solve_triangular(_cholesky(covariance), both, upper=False)
-    targets, projection = whitened[:, 0], whitened[:, 1:]
+    solved = torch.linalg.solve_triangular(_cholesky(covariance), both, upper=False)
+    targets, projection = solved[:, 0], solved[:, 1:]
     return targets @ projection, (prior_variance - projection.square().sum(0)).clamp_min(0)
 
 

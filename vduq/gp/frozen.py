@@ -9,7 +9,7 @@ from vduq import checks
 from vduq.gp import kernels, whitened
 from vduq.gp.inducing import InducingPointGP
 
-_ROWS_PER_PASS = 512
+_ROWS_PER_PASS, _ROWS_IN_CACHE = 512, 64
 # For this few rows, one call of cdist is faster than the nine small operations of the matrix-product formula.
 _FEW_ROWS = 4
 
@@ -26,6 +26,7 @@ class FrozenGP(nn.Module):
     points: Tensor
     basis: Tensor
     mean_weights: Tensor
+    point_weights: Tensor
     variance_weights: Tensor
     constant: Tensor
     prior_variance: Tensor
@@ -65,6 +66,7 @@ class FrozenGP(nn.Module):
             }
             if gp.kernel_name != "rq":
                 tensors["rate"] = kernels.exponent_rate(gp.kernel_name, lengthscale)
+        tensors["point_weights"] = tensors["mean_weights"] @ tensors["basis"]
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.to(inducing, copy=True, memory_format=torch.contiguous_format))
 
@@ -82,6 +84,11 @@ class FrozenGP(nn.Module):
         variance = torch.baddbmm(prior_variance, self.variance_weights, coordinates * coordinates)
         return mean, variance.relu_().squeeze(1).expand_as(mean)
 
+    def mean(self, features: Tensor) -> Tensor:
+        """Return the posterior mean alone, ``(outputs, rows)``, at a cost that is linear in the inducing points."""
+        pieces = [features] if torch.compiler.is_compiling() else features.split(_ROWS_IN_CACHE)
+        return torch.cat([self.constant + self.point_weights @ self._cross(rows) for rows in pieces], 2).flatten(0, 1)
+
     def paired_covariance(self, a: Tensor, b: Tensor) -> Tensor:
         """Return the posterior covariance of each row of ``a`` with the same row of ``b``, ``(outputs, rows)``."""
         explained = self.variance_weights @ (self._coordinates(a) * self._coordinates(b))
@@ -95,19 +102,18 @@ class FrozenGP(nn.Module):
         return prior + (self.variance_weights[:, 0] * coordinates.square()).sum(1)
 
     def _coordinates(self, features: Tensor) -> Tensor:
-        name, basis = self.kernel_name, self.basis
+        cross = self._cross(features)
+        return self.basis @ cross if self.kernel_name is None else torch.bmm(self.basis, cross)
+
+    def _cross(self, features: Tensor) -> Tensor:
+        """Return the kernel between the inducing points and the rows. A named one's output scale is in the basis."""
+        name = self.kernel_name
         if name is None:
-            return basis @ kernels.dense(
-                self.kernel, self.points, features.clamp(-kernels.FAR, kernels.FAR), len(basis)
-            )
+            return kernels.dense(self.kernel, self.points, features.clamp(-kernels.FAR, kernels.FAR), len(self.basis))
         if name != "rq" and not torch.compiler.is_compiling() and features.shape[0] <= _FEW_ROWS:
             distances = torch.cdist(self.points, features - self.centre, compute_mode="donot_use_mm_for_euclid_dist")
-            return torch.bmm(
-                basis, kernels.decay(name, (distances.square() if name == "rbf" else distances) * self.rate)
-            )
-        return torch.bmm(
-            basis, self._correlation(self.points, (features - self.centre).clamp_(-kernels.FAR, kernels.FAR))
-        )
+            return kernels.decay(name, (distances.square() if name == "rbf" else distances) * self.rate)
+        return self._correlation(self.points, (features - self.centre).clamp_(-kernels.FAR, kernels.FAR))
 
     def _prior_covariance(self, a: Tensor, b: Tensor) -> Tensor:
         if self.kernel_name is None:

@@ -124,6 +124,15 @@ class InducingPointGP(ApproximateGP):
         """Return :math:`L` and :math:`k(Z, z)`, in double precision: close inducing points need it."""
         return whitened.factorise(self._blocks(features), self.jitter)
 
+    def cross_covariance(self, features: Tensor) -> Tensor:
+        """Return :math:`k(Z, z)` alone, as :meth:`factorise` does."""
+        if self.kernel_name is None:
+            return self.factorise(features)[1]
+        points, wide = self.inducing_points, kernels.widest_float(features.device)
+        centred = (each.to(wide).clamp(-kernels.FAR, kernels.FAR) - points.mean(0) for each in (points, features))
+        correlation = kernels.correlation(self.kernel_name, kernels.squared_distances(*centred), *self.kernel_shape())
+        return correlation * self.covar_module.outputscale.view(-1, 1, 1)
+
     def prior_variance(self, features: Tensor) -> Tensor:
         """Return :math:`k(z, z)` plus the jitter, in a shape that broadcasts to ``(outputs, rows)``."""
         if self.kernel_name is not None:

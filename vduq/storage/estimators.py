@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from vduq.causal import TreatmentEffectEstimator
 from vduq.estimators import VDUQClassifier, VDUQRegressor
 from vduq.estimators.encoding import TableEncoder
 from vduq.model import VDUQ
+from vduq.novelty.table import TableGuard
 
 _KINDS: dict[str, Any] = {
     "regressor": VDUQRegressor,
@@ -30,6 +32,8 @@ def describe(estimator: Any) -> dict[str, Any]:
     settings = estimator.get_params() | {"device": str(estimator.device)}
     if isinstance(settings["random_state"], np.random.RandomState):
         settings["random_state"] = None
+    if isinstance(settings.get("class_weight"), dict):  # JSON would turn the labels into text.
+        settings["class_weight"] = [[*map(_encode, pair)] for pair in settings["class_weight"].items()]
     attributes = [name for name in (*_INPUT_ATTRIBUTES, *estimator.STORED) if hasattr(estimator, name)]
     return {
         "kind": kind,
@@ -39,13 +43,21 @@ def describe(estimator: Any) -> dict[str, Any]:
     }
 
 
-def rebuild(description: dict[str, Any], models: list[VDUQ], device: str) -> Any:
-    """Return the fitted estimator around its models."""
-    estimator = _KINDS[description["kind"]](**description["settings"] | {"device": device})
-    fitted = description["fitted"]
+def tensors(estimator: Any) -> dict[str, Tensor]:
+    """Return the tensors that the estimator keeps outside its models."""
+    return {} if estimator.guard_ is None else estimator.guard_.state_dict()
+
+
+def rebuild(description: dict[str, Any], models: list[VDUQ], device: str, guard: Any = None) -> Any:
+    """Return the fitted estimator around its models. ``guard`` is what :func:`tensors` returned."""
+    settings, fitted = description["settings"] | {"device": device}, description["fitted"]
+    if isinstance(settings.get("class_weight"), list):
+        settings["class_weight"] = dict(settings["class_weight"])
+    estimator = _KINDS[description["kind"]](**settings)
     for name in (*(name for name in _INPUT_ATTRIBUTES if name in fitted), *estimator.STORED):
-        value = fitted[name]
+        value = fitted.get(name)
         setattr(estimator, name, np.array(value["values"], value["dtype"]) if isinstance(value, dict) else value)
+    estimator.guard_ = TableGuard(**guard) if guard else None
     estimator.encoder_ = TableEncoder.from_json(description["columns"])
     estimator._adopt(*models)
     return estimator

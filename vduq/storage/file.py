@@ -40,9 +40,10 @@ def save(model: Any, path: PathLike) -> None:
     described = [models.describe(each) for each in inner]
     header: dict[str, Any] = {"version": VERSION, "written_by": __version__, "estimator": estimator}
     header |= {"models": [each for each, _ in described], "wrappers": [each for each, _ in outer]}
+    own = [] if estimator is None else [(estimator, estimators.tensors(model))]
     copies = {
         f"{prefix}{number}.{name}": tensor.detach().cpu().contiguous().clone()
-        for prefix, parts in (("", described), ("wrapper", outer))
+        for prefix, parts in (("", described), ("wrapper", outer), ("table", own))
         for number, (_, tensors) in enumerate(parts)
         for name, tensor in tensors.items()
     }
@@ -100,7 +101,7 @@ def load(
                 getattr(part, "keep_estimate", lambda: None)()
             model.to(device).eval()
         if header["estimator"] is not None:
-            return estimators.rebuild(header["estimator"], found, device)
+            return estimators.rebuild(header["estimator"], found, device, models.under("table0", tensors))
         loaded: Any = found[0] if found else None
         for number, description in reversed(list(enumerate(header.get("wrappers", ())))):
             loaded = wrappers.wrap(description, models.under(f"wrapper{number}", tensors), loaded, features)

@@ -11,6 +11,7 @@ from torch import nn
 from vduq import networks, state
 from vduq.causal.arm_kernel import ArmKernel
 from vduq.causal.arm_network import ArmNetwork
+from vduq.networks.thresholds import ThresholdNetwork
 from vduq.outputs import NegativeBinomialLikelihood
 
 Description = dict[str, Any]
@@ -49,6 +50,11 @@ _KINDS: dict[str, tuple[type, Callable[..., Any], Callable[[Any], Description]]]
         networks.TableNetwork,
         networks.TableNetwork,
         lambda part: _attributes("in_features", "width", "spectral_bound")(part) | {"depth": len(part.expand)},
+    ),
+    "threshold_network": (
+        ThresholdNetwork,
+        ThresholdNetwork,
+        _attributes("in_features", "numeric", "classes", "members", "width", "depth"),
     ),
     "arm_network": (
         ArmNetwork,

@@ -14,7 +14,7 @@ import torch
 from vduq import datasets, metrics
 from vduq.datasets import UCI_SETS
 from vduq.estimators import VDUQClassifier, VDUQRegressor
-from vduq.estimators.encoding import centre_and_scale
+from vduq.estimators.columns import centre_and_scale
 from vduq.experiments.records import Configuration, Outcome, Record, with_seeds
 from vduq.experiments.runner import Context
 from vduq.experiments.studies import uci_baselines
@@ -22,6 +22,8 @@ from vduq.experiments.summary import summarise, to_frame
 from vduq.predictions import ClassificationPrediction, RegressionPrediction
 
 VERSION = 1
+# Raise it when the estimators change, which leaves the baselines' records standing.
+_REVISION = 2
 SCALES = ("book", "paper")
 LIBRARIES = ("ngboost",)
 CLASSIFICATION_SETS = ("digits", "australian", "adult")
@@ -47,10 +49,11 @@ def configurations(scale: str) -> list[Configuration]:
     runs = [
         {"problem": name, "method": method, "settings": settings}
         for name in UCI_SETS
-        for method, settings in {"vduq": {}, **_BASELINES}.items()
+        for method, settings in {"vduq": {}, "vduq_no_blocks": {"depth": 0}, **_BASELINES}.items()
         if method != "exact_gp" or name in _SMALL_SETS
     ]
     runs += [{"problem": name, "method": method} for name in CLASSIFICATION_SETS for method in ("vduq", "boosting")]
+    runs = [run | ({"revision": _REVISION} if run["method"].startswith("vduq") else {}) for run in runs]
     return with_seeds(runs, range(5 if scale == "book" else 20))
 
 
@@ -60,8 +63,8 @@ def run(configuration: Configuration, context: Context) -> Outcome:
     classifying = name in CLASSIFICATION_SETS
     split = _classification_split(name, seed) if classifying else datasets.uci(name, seed)
     started = time.process_time()
-    prediction = (_classify if classifying else _regress)(configuration, split, context.device)
-    scores = {"nll": metrics.nll(prediction, split.y_test), "fit_seconds": time.process_time() - started}
+    prediction, scores = (_classify if classifying else _regress)(configuration, split, context.device)
+    scores |= {"nll": metrics.nll(prediction, split.y_test), "fit_seconds": time.process_time() - started}
     if isinstance(prediction, RegressionPrediction):
         scores["rmse"] = metrics.rmse(prediction, split.y_test)
         scores["coverage"] = metrics.coverage(prediction, split.y_test, 0.9)
@@ -74,7 +77,11 @@ def run(configuration: Configuration, context: Context) -> Outcome:
 def likelihood_table(records: list[Record]) -> pd.DataFrame:
     """Return every method's test NLL on the regression sets, beside the published figures."""
     ours = summarise(records, {"nll": "nll"}, spread="sem", digits=2)["nll"].unstack()
-    table = ours.loc[list(UCI_SETS), ["vduq", *_BASELINES]].fillna("").rename_axis(index=None, columns=None)
+    table = (
+        ours.loc[list(UCI_SETS), ["vduq", "vduq_no_blocks", *_BASELINES]]
+        .fillna("")
+        .rename_axis(index=None, columns=None)
+    )
     return table.assign(**_PUBLISHED)
 
 
@@ -87,6 +94,8 @@ def headlines(records: list[Record]) -> dict[str, float]:
         **{f"wins_over_{name}": int((means.nll.vduq < means.nll[name]).sum()) for name in (*_BASELINES, "boosting")},
         "lowest_coverage": means.coverage.vduq.min(),
         "highest_coverage": means.coverage.vduq.max(),
+        "blocks_kept": means.blocks_kept.vduq.mean(),
+        "blocks_gain": (means.nll.vduq_no_blocks - means.nll.vduq).mean(),
         "energy_median": energy.median(),
         "energy_worst": energy.max(),
     }
@@ -94,16 +103,17 @@ def headlines(records: list[Record]) -> dict[str, float]:
 
 def _regress(configuration: Configuration, split: datasets.Split, device: str) -> Any:
     method = configuration["method"]
-    if method == "vduq":
-        regressor = VDUQRegressor(device=device, random_state=configuration["seed"])
-        return regressor.fit(split.x_train, split.y_train).predict_distribution(split.x_test)
+    if method.startswith("vduq"):
+        regressor: Any = VDUQRegressor(device=device, random_state=configuration["seed"], **configuration["settings"])
+        blocks = regressor.fit(split.x_train, split.y_train).model_.features.expand
+        return regressor.predict_distribution(split.x_test), {"blocks_kept": len(blocks) > 0}
     (x_centre, x_scale), (y_centre, y_scale) = centre_and_scale(split.x_train), centre_and_scale(split.y_train)
     arrays = (split.x_train - x_centre) / x_scale, (split.y_train - y_centre) / y_scale
     tensors = [torch.from_numpy(array).to(device) for array in (*arrays, (split.x_test - x_centre) / x_scale)]
     found = getattr(uci_baselines, method)(*tensors, configuration["settings"])
     scale = float(y_scale)
     mean = found.mean.double() * scale + float(y_centre)
-    return RegressionPrediction(mean, found.epistemic_variance * scale**2, found.noise_variance * scale**2)
+    return RegressionPrediction(mean, found.epistemic_variance * scale**2, found.noise_variance * scale**2), {}
 
 
 def _classify(configuration: Configuration, split: datasets.Split, device: str) -> Any:
@@ -112,13 +122,13 @@ def _classify(configuration: Configuration, split: datasets.Split, device: str) 
     seed = configuration["seed"]
     if configuration["method"] == "vduq":
         classifier = VDUQClassifier(device=device, random_state=seed)
-        return classifier.fit(split.x_train, split.y_train).predict_distribution(split.x_test)
+        return classifier.fit(split.x_train, split.y_train).predict_distribution(split.x_test), {}
     # Left to its defaults it stops early only on large tables, and is overconfident on small ones.
     boosting = HistGradientBoostingClassifier(
         max_iter=1000, early_stopping=True, validation_fraction=0.15, random_state=seed
     )
     probs = torch.from_numpy(boosting.fit(split.x_train, split.y_train).predict_proba(split.x_test))
-    return ClassificationPrediction.from_draws(probs[None], torch.zeros(len(probs)))
+    return ClassificationPrediction.from_draws(probs[None], torch.zeros(len(probs))), {}
 
 
 def _classification_split(name: str, seed: int) -> datasets.Split:

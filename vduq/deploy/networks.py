@@ -1,0 +1,90 @@
+"""A network with its head, or its guard, as a graph."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from vduq import checks, inputs, outputs
+from vduq.deploy.onnx_graph import as_onnx, quiet_exporter
+from vduq.files import PathLike, atomic_path
+from vduq.frozen import FrozenVDUQ
+from vduq.inputs import Data, Inputs
+from vduq.model import VDUQ
+from vduq.novelty import Guard
+from vduq.predictor import Predictor
+from vduq.spectral import fold
+
+OUTPUTS = {task: kind.NAMES for task, kind in outputs.TASKS.items()}
+
+
+class _NamedOutputs(nn.Module):
+    def __init__(self, model: Predictor, names: tuple[str, ...]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, x: Inputs) -> dict[str, Tensor]:
+        prediction = self.model.predict_batch(x)
+        return {name: getattr(prediction, name).contiguous() for name in self.names}
+
+
+def export_network(model: VDUQ | FrozenVDUQ | Guard, path: PathLike, example_input: Data) -> None:
+    """Write the file that :func:`vduq.export` describes."""
+    suffix = Path(path).suffix.lower()
+    checks.one_of("the suffix of path", suffix, (".onnx", ".pt2"))
+    frozen = _snapshot(model)
+    if example_input is None:
+        raise TypeError("a network needs an example_input: a batch of its inputs")
+    if suffix == ".onnx" and frozen.placement().dtype == torch.bfloat16:
+        frozen = copy.deepcopy(frozen).float()  # ONNX Runtime has few operations in bfloat16.
+    example = next(frozen.checked_batches(example_input, "example_input"))
+    checks.same_length(example_input=inputs.tensors(example)[0])
+    # Tracing a lone row would fix the batch size at one.
+    batch = frozen.placement()(inputs.join([inputs.each(Tensor.detach, inputs.take(example, slice(1)))] * 3))
+    with torch.no_grad():
+        prediction = frozen.predict_batch(batch)
+    guarded = ("novelty", "familiarity") if isinstance(model, Guard) else ()
+    graph = _NamedOutputs(frozen, (*OUTPUTS[frozen.task], *guarded)).eval()
+    per_position = getattr(prediction, OUTPUTS[frozen.task][1]).ndim > 2
+    sizes = (inputs.each(lambda tensor: _free_axes(tensor, isinstance(batch, Tensor), per_position), batch),)
+    with atomic_path(path) as partial, quiet_exporter():
+        program = torch.export.export(graph, (batch,), dynamic_shapes=sizes)
+        if suffix == ".onnx":
+            partial.write_bytes(as_onnx(program, _input_names(batch), list(graph.names)).SerializeToString())
+        else:
+            with partial.open("wb") as file:
+                torch.export.save(program, file)
+
+
+def _snapshot(model: Any) -> Predictor:
+    """Return a copy in plain torch, in evaluation mode."""
+    if isinstance(model, Guard):
+        model.require_unchanged()
+        inner = _snapshot(model.model) if isinstance(model.model, VDUQ | FrozenVDUQ) else fold(model.model)
+        if isinstance(model.model, VDUQ):
+            # The fastest form of a network may have lost the layers that the guard reads.
+            inner.features = fold(model.model.features)
+        return copy.deepcopy(model, {id(model.model): inner}).requires_grad_(False).eval()
+    if not isinstance(model, VDUQ | FrozenVDUQ):
+        raise TypeError(f"model must be a VDUQ model, a guard or an estimator; got {type(model).__name__}")
+    frozen = model.frozen() if isinstance(model, VDUQ) else model
+    if frozen.gp.kernel is not None or isinstance(frozen.likelihood.settings, nn.Module):
+        raise ValueError("model must have a named kernel, and its task's default likelihood or a Bernoulli one")
+    return frozen
+
+
+def _free_axes(tensor: Tensor, alone: bool, per_position: bool) -> Any:
+    """Return the axes whose size may vary. torch fixes any of them that the network's own code depends on."""
+    is_table = alone and tensor.ndim == 2 and tensor.is_floating_point()
+    varying = per_position or (tensor.ndim <= 3 and not is_table)
+    return {0: Dim.DYNAMIC} | dict.fromkeys(range(1, tensor.ndim) if varying else (), Dim.AUTO)
+
+
+def _input_names(x: Inputs) -> list[str]:
+    if isinstance(x, Tensor):
+        return ["x"]
+    return list(x) if isinstance(x, Mapping) else [f"x{index}" for index in range(len(x))]

@@ -1,0 +1,87 @@
+"""What the estimators' ``predict_distribution`` returns. Both kinds know the names that they were fitted with."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from vduq.estimators.shape import Shape
+from vduq.predictions import ClassificationPrediction, RegressionPrediction, drop_lone_column, gaussian_half_width
+
+
+@dataclass(frozen=True)
+class ShapedPrediction(RegressionPrediction):
+    """A prediction in the targets' units whose intervals follow each target's shape.
+
+    Attributes:
+        location: The latent mean.
+        spread: The latent standard deviation of a new observation.
+        shapes: The shape of each target.
+        names: The targets' names, if there are several and they had any.
+    """
+
+    location: Tensor
+    spread: Tensor
+    shapes: tuple[Shape, ...]
+    names: tuple[str, ...] | None
+
+    def at(self, scores: Any) -> Tensor:
+        """Return the values that are as extreme as this value of a standard Gaussian, or one for each target."""
+        each_target = zip(self._latents(), np.broadcast_to(scores, len(self.shapes)), strict=True)
+        found = [shape.at(*latent, float(shape.errors.from_normal(score))) for (shape, *latent), score in each_target]
+        return drop_lone_column(torch.stack(found, 1))
+
+    def interval(self, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
+        """Return the central interval that should hold this share of new observations."""
+        return self.at(-gaussian_half_width(coverage)), self.at(gaussian_half_width(coverage))
+
+    def log_density(self, y: Tensor) -> Tensor:
+        """Return the log density of each target, before any clipping to its range or rounding."""
+        each_target = zip(self._latents(), y.to(self.mean).reshape(len(y), -1).T, strict=True)
+        found = [shape.log_density(values, *latent) for (shape, *latent), values in each_target]
+        return drop_lone_column(torch.stack(found, 1))
+
+    def matched(self, y: Any) -> Any:
+        """Return the columns of a frame of targets in the fitted order."""
+        return in_fitted_order(y, self.names, "y")
+
+    def _latents(self) -> list[tuple[Shape, Any, Any]]:
+        location, spread = (each.reshape(len(each), -1).T for each in (self.location, self.spread))
+        return list(zip(self.shapes, location, spread, strict=True))
+
+
+@dataclass(frozen=True)
+class LabelledPrediction(ClassificationPrediction):
+    """A classification whose columns are the labels ``classes``."""
+
+    classes: np.ndarray
+
+    def matched(self, y: Any) -> Any:
+        """Return labels as their columns. A tensor, or whole numbers that are not all labels, are columns already."""
+        if isinstance(y, Tensor) or np.size(y) != len(y):
+            return y
+        values = np.asarray(y).ravel()
+        columns = pd.Index(self.classes).get_indexer(values)
+        could_be_columns = values.dtype.kind in "iuf" and np.isin(values, range(len(self.classes))).all()
+        if (columns < 0).any() and not could_be_columns:
+            raise ValueError(f"y holds {values[columns.argmin()]!r}, which is none of the labels that were fitted")
+        if could_be_columns and (columns >= 0).all() and (columns != values).any():
+            warnings.warn("y is read as labels; if it holds their positions, pass it as a tensor", stacklevel=4)
+        return columns if (columns >= 0).all() else y
+
+
+def in_fitted_order(table: Any, names: Any, argument: str) -> Any:
+    """Return a frame's columns in the order of ``names``, or refuse other names. Anything else is returned as it is."""
+    if names is None or not isinstance(table, pd.DataFrame):
+        return table
+    given = [str(name) for name in table.columns]
+    if given == list(names):
+        return table
+    if sorted(given) != sorted(names) or len(set(given)) < len(given):
+        differing = sorted({*given} ^ {*names})[:5]
+        raise ValueError(f"{argument} must have the columns that were fitted; these differ: {differing or given}")
+    return table.iloc[:, [given.index(name) for name in names]]
