@@ -4,7 +4,7 @@ The two arms' errors are correlated, so the effect's variance comes from their j
 the latent value is the logit of the second class.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +16,8 @@ from vduq.predictions import gaussian_half_width
 
 _ROWS_PER_PASS = 512
 _DRAWS = 1024
+# Far from the inducing points a row's variance is mostly the prior's, which its own outcome did not shrink.
+_LEAST_OWN_SHARE = 0.2
 # The variance of an average is quadratic in its rows; this many pin it down.
 _ROWS_FOR_AVERAGE_VARIANCE = 4096
 
@@ -35,12 +37,17 @@ def with_treatment(x: Tensor, treated: Tensor | float) -> Tensor:
     return torch.cat([x, torch.as_tensor(treated).to(x).expand(len(x)).unsqueeze(1)], 1)
 
 
-def individual_effects(model: FrozenVDUQ, x: Tensor, coverage: float) -> Effects:
-    """Return the effect at each row: on the mean, or on the probability of a binary outcome."""
+def individual_effects(
+    model: FrozenVDUQ, x: Tensor, coverage: float, clip: Callable[[Tensor], Tensor] = Tensor.clone
+) -> Effects:
+    """Return the effect at each row: on the mean, or on the probability of a classifier's second class.
+
+    ``clip`` moves expected outcomes into the range that they can have.
+    """
     parts: list[tuple[Tensor, ...]] = []
     for mean, variance, covariance in _arms(model, x):
         if model.task == "regression":
-            effect, std = mean[1] - mean[0], (variance.sum(0) - 2 * covariance).clamp_min(0).sqrt()
+            effect, std = clip(mean[1]) - clip(mean[0]), (variance.sum(0) - 2 * covariance).clamp_min(0).sqrt()
             half_width = gaussian_half_width(coverage) * std
             parts.append((effect, std, effect - half_width, effect + half_width))
         else:
@@ -48,6 +55,15 @@ def individual_effects(model: FrozenVDUQ, x: Tensor, coverage: float) -> Effects
             tails = torch.tensor([1 - coverage, 1 + coverage]).to(draws) / 2
             parts.append((draws.mean(0), draws.std(0), *draws.quantile(tails, dim=0)))
     return Effects(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def left_out_means(model: FrozenVDUQ, xt: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+    """Return both arms' posterior means ``(2, rows)`` at each training row, given all the other rows."""
+    mean, variance, covariance = (torch.cat(each, -1) for each in zip(*_arms(model, xt[:, :-1]), strict=True))
+    arm = xt[:, -1].long()[None]
+    own_mean, own_variance = mean.gather(0, arm)[0], variance.gather(0, arm)[0]
+    pull = torch.where(torch.arange(2).to(arm)[:, None] == arm, own_variance, covariance)
+    return mean - pull * (y - own_mean) / (noise - own_variance).maximum(_LEAST_OWN_SHARE * noise)
 
 
 def average_effect_std(model: FrozenVDUQ, x: Tensor) -> float:

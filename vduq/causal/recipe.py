@@ -1,10 +1,12 @@
-"""How the treatment-effect estimator trains on a continuous outcome. Inputs and outcome are standardised, in float64.
+"""How the treatment-effect estimator trains. Inputs and outcome are standardised, in float64.
 
 1. Fit each view's column scales by the evidence, under a prior that switches irrelevant columns off.
 2. Free the warps and the learned combination of columns, and fit everything again, with any column that the residuals
    show to have been switched off too soon.
 3. Train residual blocks on top, and keep them only if the validation rows agree.
-4. Compute q(u) from all rows, and widen it for having fitted the settings to those same rows.
+4. Let the noise depend on the arm and on the expected outcome, as it does for rates, counts and earnings. The outcome
+   itself is not warped, since an effect is a difference of its means.
+5. Compute q(u) from all rows, and widen it for having fitted the settings to those same rows.
 """
 
 import copy
@@ -17,7 +19,9 @@ from torch import Tensor, nn
 
 from vduq.causal.arm_kernel import ArmKernel
 from vduq.causal.arm_network import ArmNetwork
+from vduq.causal.effects import left_out_means
 from vduq.estimators.fit_regression import Rows, without_copies
+from vduq.estimators.rows import thinned
 from vduq.estimators.settings import Recipe, split_rows
 from vduq.gp import InducingPointGP, conjugate
 from vduq.gp.initialisation import spread_rows
@@ -35,6 +39,9 @@ _MAX_FLEXIBILITY, _ROWS_PER_FLEXIBILITY = 1.5, 3300
 _BIN_EDGES, _FALSE_REVIVALS = (-1.0, -0.33, 0.33, 1.0), 0.01
 # In nats per validation row. Blocks that gain less add only noise to the effects.
 _LEAST_GAIN = 0.02
+# Each covariate has a scale in both views, and a weight in the learned combination.
+_SETTINGS_PER_COVARIATE = 3
+_NOISE_PRIOR_STD, _MOST_LOG_NOISE_FACTOR = 0.3, 1.5
 
 
 class _TunedGP(nn.Module):
@@ -96,9 +103,17 @@ class _TunedGP(nn.Module):
 
 def fit_outcomes(xt: Tensor, y: Tensor, recipe: Recipe) -> VDUQ:
     """Return a model of the outcome ``(rows,)``, given the covariates with the treatment as their last column."""
-    originals = without_copies(xt, y)
+    return _fit(xt, y, torch.ones_like(y), without_copies(xt, y), recipe)[0]
+
+
+def fit_weighted(xt: Tensor, y: Tensor, weight: Tensor, recipe: Recipe) -> tuple[VDUQ, Tensor]:
+    """Return that model for weighted rows, and each row's expected outcomes ``(2, rows)`` had it been left out."""
+    return _fit(xt, y, weight, thinned(weight), recipe)
+
+
+def _fit(xt: Tensor, y: Tensor, weight: Tensor, originals: Tensor, recipe: Recipe) -> tuple[VDUQ, Tensor]:
     train, held = (originals[rows] for rows in split_rows(len(originals), recipe.validation_fraction))
-    sample = torch.cat([train, held])[:_EVIDENCE_ROWS]
+    sample = _with_both_arms(torch.cat([train, held]), xt[:, -1].cpu())
     tuned = _shallow((xt[sample], y[sample]), recipe)
     if len(held) and recipe.depth:
         validation = xt[held], y[held]
@@ -106,7 +121,14 @@ def fit_outcomes(xt: Tensor, y: Tensor, recipe: Recipe) -> VDUQ:
         deep = _deepened(tuned, (xt[train], y[train]), validation, recipe)
         if evaluate_loss(deep, *validation) < evaluate_loss(tuned, *validation) - _LEAST_GAIN:
             tuned = deep
-    return _posterior(tuned, xt, y, recipe.num_inducing or INDUCING_POINTS)
+    return _posterior(tuned, xt, y, weight, recipe.num_inducing or INDUCING_POINTS)
+
+
+def _with_both_arms(rows: Tensor, treated: Tensor) -> Tensor:
+    """Return a sample of shuffled rows, of which the smaller arm gets up to half."""
+    few, many = sorted((rows[treated[rows] == arm] for arm in (0, 1)), key=len)
+    few = few[: _EVIDENCE_ROWS // 2]
+    return rows[torch.isin(rows, torch.cat([few, many[: _EVIDENCE_ROWS - len(few)]]))]
 
 
 def _shallow(rows: Rows, recipe: Recipe) -> _TunedGP:
@@ -149,21 +171,41 @@ def _deepened(shallow: _TunedGP, train: Rows, validation: Rows, recipe: Recipe) 
 
 
 @torch.no_grad()
-def _posterior(tuned: _TunedGP, xt: Tensor, y: Tensor, num_inducing: int) -> VDUQ:
+def _posterior(tuned: _TunedGP, xt: Tensor, y: Tensor, weight: Tensor, num_inducing: int) -> tuple[VDUQ, Tensor]:
     network, kernel, noise = tuned.network.eval(), tuned.kernel, tuned.noise()
     points = network(xt[torch.randperm(len(xt))[:SAMPLE_ROWS]])
     gp = InducingPointGP(points[spread_rows(points, num_inducing)], kernel=kernel)
     likelihood = GaussianLikelihood(noise_constraint=GreaterThan(0.0)).to(xt)
     likelihood.noise = noise
     model = VDUQ(network, gp, likelihood, task="regression", num_data=len(xt), input_shape=(xt.shape[1],))
-    model.condition(xt, y)
+    model.condition(xt, y, weight=weight)
+    observed = left_out_means(model.frozen(), xt, y, noise / weight).gather(0, xt[:, -1].long()[None])[0]
+    precision = weight / _noise_factors(observed, xt[:, -1], y - observed)
     # Fitting p numbers leaves a variance of about p / rows times the noise. The posterior counts only its own.
-    own = gp.marginals(points)[1].mean() * len(xt) / noise
-    factor = 1 + network.covariates / own.clamp_min(1)
+    own = gp.marginals(points[:INDUCING_POINTS])[1].mean() * len(xt) / noise
+    factor = 1 + _SETTINGS_PER_COVARIATE * network.covariates / own.clamp_min(1)
     # Scaling the kernel and the noise together scales the variance and keeps the mean.
     kernel.amplitudes.mul_(factor.sqrt())
     kernel.constant_variance *= factor
-    likelihood.noise = noise * factor
-    model.condition(xt, y)
-    likelihood.noise = noise
-    return model
+    model.condition(xt, y, weight=precision / factor)
+    model.num_data = len(xt)
+    return model, left_out_means(model.frozen(), xt, y, noise * factor / precision)
+
+
+def _noise_factors(expected: Tensor, treated: Tensor, errors: Tensor) -> Tensor:
+    """Return each row's noise variance relative to the usual, from its arm and the rank of its expected outcome."""
+    rank = 2 * expected.argsort().argsort() / len(expected) - 1
+    # Ranks would make much of differences that are small beside the noise.
+    rank = rank * (expected.std() / errors.std().clamp_min(1e-12)).mul(2).clamp(max=1)
+    design = torch.stack([treated - treated.mean(), rank, rank.square() - rank.square().mean()], 1)
+    squares, slopes = errors.square() + 1e-12, design.new_zeros(3).requires_grad_()
+
+    def factors() -> Tensor:
+        return (design @ slopes).clamp(-_MOST_LOG_NOISE_FACTOR, _MOST_LOG_NOISE_FACTOR).exp()
+
+    def loss() -> Tensor:
+        fit = (squares / factors()).mean().log() + factors().log().mean()
+        return fit + (slopes / _NOISE_PRIOR_STD).square().sum() / len(errors)
+
+    minimise(loss, [slopes], _FIRST_ITERATIONS)
+    return factors() / factors().mean()

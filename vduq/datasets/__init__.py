@@ -2,7 +2,7 @@
 
 from vduq.datasets.benchmarks import Split, australian_split, libsvm, uci
 from vduq.datasets.causal import CausalRows, CausalSplit, cemnist, ihdp, simulated_study
-from vduq.datasets.everyday import EVERYDAY_TABLES, everyday_table
+from vduq.datasets.everyday import EVERYDAY_TABLES, everyday_table, job_training
 from vduq.datasets.images import CIFAR10_CLASSES, cifar10, cifar100, mnist, standardise, svhn
 from vduq.datasets.sources import UCI_SETS, MissingDataError, data_dir, download
 from vduq.datasets.tables import read_table, split_target
@@ -27,6 +27,7 @@ __all__ = [
     "everyday_table",
     "grid",
     "ihdp",
+    "job_training",
     "libsvm",
     "mnist",
     "read_table",

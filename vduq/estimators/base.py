@@ -95,6 +95,10 @@ class TableEstimator(BaseEstimator):
     def _adopt(self, *models: VDUQ) -> None:
         self.models_, self._frozen = [model.eval() for model in models], [model.frozen() for model in models]
 
+    def _stored_models(self) -> list[VDUQ]:
+        """Return the models in the order that :meth:`_adopt` takes them."""
+        return self.models_
+
     def _recipe(self) -> Recipe:
         return Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
 

@@ -84,10 +84,10 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
             rows = self._learn_rows(frame, pd.Index(self.classes_).get_indexer(labels)[:, None] + 0.0, weights)
             indices = rows.y[:, 0].long()
             weight = rows.weight * self._class_weights(to_numpy(indices), to_numpy(rows.weight)).to(rows.weight)
-            model, held, probs = cross_fit(rows.x, indices, weight, len(self.classes_), recipe)
+            model, probs = cross_fit(rows.x, indices, weight, len(self.classes_), recipe)
             self._adopt(model)
             self.conformal_scores_: np.ndarray | None = None
-            self.class_scores_: np.ndarray | None = _class_scores(to_numpy(probs), to_numpy(indices[held]))
+            self.class_scores_: np.ndarray | None = _class_scores(to_numpy(probs), to_numpy(indices))
             self._learn_blanks(rows.cells, lambda x: model.features(x)[:, : len(self.classes_)])
         return self
 

@@ -24,7 +24,7 @@ from vduq.training.steps import STEPS_PER_CHECK
 
 _STEPS, _MOST_STEPS, _BATCH_ROWS, _MOST_BATCH_ROWS = 600, 1500, 160, 1024
 _WEIGHT_DECAY, _GATE_PENALTY, _AVERAGING = 0.3, 1e-3, 0.9
-_ROWS_FOR_FOLDS, _MOST_FOLDS, _CHECKED_ROWS, _HEAD_ROWS = 40, 10, 4096, 20_000
+_ROWS_FOR_FOLDS, _MOST_FOLDS, _CHECKED_ROWS, _HEAD_ROWS = 40, 10, 2048, 10_000
 _INDUCING_POINTS = 32
 # The head's length scale and prior variance, in units of the logits' own. So smooth a function can be nearly linear.
 _LENGTH, _HEIGHT, _LEAST_CURVATURE = 3.0, 9.0, 0.01
@@ -35,8 +35,8 @@ def fit_classification(x: Tensor, y: Tensor, num_classes: int, recipe: Recipe) -
     return cross_fit(x, y, torch.ones_like(x[:, 0]), num_classes, recipe)[0]
 
 
-def cross_fit(x: Tensor, y: Tensor, weight: Tensor, num_classes: int, recipe: Recipe) -> tuple[VDUQ, Tensor, Tensor]:
-    """Return the model, a sample of its rows, and their probabilities from networks that did not see them."""
+def cross_fit(x: Tensor, y: Tensor, weight: Tensor, num_classes: int, recipe: Recipe) -> tuple[VDUQ, Tensor]:
+    """Return the model, and each row's probabilities from a network that did not see it."""
     folded = recipe.validation_fraction > 0 and len(x) >= _ROWS_FOR_FOLDS
     members = min(_MOST_FOLDS, max(2, round(1 / recipe.validation_fraction))) if folded else 1
     shuffled = torch.randperm(len(x), device=x.device)
@@ -49,22 +49,14 @@ def cross_fit(x: Tensor, y: Tensor, weight: Tensor, num_classes: int, recipe: Re
     ).to(x.device, torch.float32)
     network.learn_ranks(x)
     network = _trained(network.float(), (x, y, weight), hidden, shuffled[:_CHECKED_ROWS], recipe).to(x)
-    rows, shares = _head_rows(y, shuffled)
     with torch.no_grad():
-        logits = torch.cat([network.logits(x[part])[folds[part], torch.arange(len(part))] for part in rows.split(1024)])
-    features = network.with_inputs(logits, x[rows])
-    head = _head(features, weight[rows] * shares, num_classes, recipe)
+        pieces = zip(x.split(_CHECKED_ROWS), folds.split(_CHECKED_ROWS), strict=True)
+        logits = torch.cat([network.logits(rows)[own, torch.arange(len(own))] for rows, own in pieces])
+    features = network.with_inputs(logits, x)
+    head = _head(features, weight, num_classes, recipe)
     options = {"num_data": float(weight.sum()), "input_shape": (x.shape[1],)}
     model = VDUQ(network, head.gp, head.likelihood, task="classification", **options)  # type: ignore[arg-type]
-    return model, rows, head.predict(features, batch_size=1024).probs  # type: ignore[union-attr]
-
-
-def _head_rows(y: Tensor, shuffled: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a sample that holds all rows of the rare classes, and how many rows each one stands for."""
-    counts = y.bincount()
-    shares = (counts * len(counts) / _HEAD_ROWS).clamp_min(1) if len(y) > _HEAD_ROWS else torch.ones_like(counts)
-    rows = shuffled[torch.rand(len(y), device=y.device) * shares[y[shuffled]] < 1]
-    return rows, shares[y[rows]]
+    return model, head.predict(features, batch_size=1024).probs  # type: ignore[union-attr]
 
 
 def _trained(
@@ -119,7 +111,8 @@ def _batches(rows: int, batch_rows: int, steps: int, device: torch.device) -> tu
 def _head(features: Tensor, weight: Tensor, classes: int, recipe: Recipe) -> VDUQ:
     """Return a Gaussian process conditioned on the logits, which are the first of the features."""
     count = recipe.num_inducing or max(_INDUCING_POINTS, min(10 * classes, 200), 2 * classes)
-    points = features[spread_rows(features, count)]
+    sample = features[torch.randperm(len(features))[:_HEAD_ROWS]]
+    points = sample[spread_rows(sample, count)]
     logits = features[:, :classes]
     variance, probs = float(logits.square().mean()) + 1, logits.softmax(1)
     lengthscale = _LENGTH * math.sqrt(classes * variance)

@@ -21,7 +21,7 @@ _TAIL, _PRIOR_ROWS = 0.05, 5
 _NEVER_SEEN = 3.0
 # Disagreement implicates several columns alike, so it is capped below what a plainly wrong cell scores.
 _MOST_DISAGREEMENT, _SHRINKAGE = 12.0, 0.02
-_LARGEST = 1e6
+_LARGEST, _CLEAR_MARGIN = 1e6, 3.0
 
 
 class TableGuard(nn.Module):
@@ -78,6 +78,10 @@ class TableGuard(nn.Module):
     def familiarity(self, cells: Tensor) -> Tensor:
         """Return each row's conformal p-value."""
         return calibration.p_values(_rounded(self.novelty(cells)), self.calibration)
+
+    def is_beyond(self, cells: Tensor) -> Tensor:
+        """Return which rows are clearly stranger than every calibration row."""
+        return torch.cat([self.novelty(rows) for rows in cells.split(4096)]) > self.calibration[-1] + _CLEAR_MARGIN
 
     def drift(self, cells: Tensor) -> calibration.Drift:
         """Test a batch's novelty, and each of its columns, against the training rows'."""

@@ -36,7 +36,7 @@ def save(model: Any, path: PathLike) -> None:
     """
     outer, model = wrappers.unwrap(model)
     estimator = None if outer or isinstance(model, VDUQ) else estimators.describe(model)
-    inner = [each for each in ([model] if estimator is None else model.models_) if each is not None]
+    inner = [each for each in ([model] if estimator is None else model._stored_models()) if each is not None]
     described = [models.describe(each) for each in inner]
     header: dict[str, Any] = {"version": VERSION, "written_by": __version__, "estimator": estimator}
     header |= {"models": [each for each, _ in described], "wrappers": [each for each, _ in outer]}

@@ -1,0 +1,59 @@
+"""Doubly robust averages (Robins et al., 1994), from cross-fitted predictions (Chernozhukov et al., 2018).
+
+Each is the outcome model's average effect, corrected by its weighted errors. It is consistent if either the outcome
+model or the propensity is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+POPULATIONS = ("everyone", "treated")
+# No one stands for more than this many times the people that their arm's average member does.
+_MOST_WEIGHT = 20.0
+
+
+class Study(NamedTuple):
+    """Each row's outcome, arm and weight, and predictions made without it: ``expected`` is ``(2, rows)``."""
+
+    y: np.ndarray
+    treated: np.ndarray
+    weight: np.ndarray
+    propensity: np.ndarray
+    expected: np.ndarray
+
+
+def doubly_robust(study: Study, population: str) -> tuple[float, float]:
+    """Return the average effect over ``"everyone"`` or the ``"treated"``, and its standard error."""
+    y, treated, weight, propensity, expected = study
+    share = np.average(treated, weights=weight)
+    propensity = propensity.clip(share / _MOST_WEIGHT, 1 - (1 - share) / _MOST_WEIGHT)
+    members, target = (weight, 1.0) if population == "everyone" else (weight * treated, propensity)
+    terms = [
+        (expected[1] - expected[0], members),
+        (y - expected[1], weight * treated * target / propensity),
+        (expected[0] - y, weight * ~treated * target / (1 - propensity)),
+    ]
+    return _sum_of_means(terms)
+
+
+def all_three(study: Study) -> list[tuple[float, float]]:
+    """Return the estimates and standard errors for everyone, the treated and the untreated."""
+    swapped = Study(-study.y, ~study.treated, study.weight, 1 - study.propensity, -study.expected[::-1])
+    return [*(doubly_robust(study, population) for population in POPULATIONS), doubly_robust(swapped, "treated")]
+
+
+def raw_difference(study: Study) -> float:
+    """Return the difference of the arms' mean outcomes."""
+    treated, control = (np.average(study.y, weights=study.weight * arm) for arm in (study.treated, ~study.treated))
+    return float(treated - control)
+
+
+def _sum_of_means(terms: list[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float]:
+    """Return a sum of weighted means, with the jackknife's standard error, which allows for a few heavy rows."""
+    total, influence = 0.0, np.zeros(len(terms[0][0]))
+    for values, weights in terms:
+        shares = weights / weights.sum()
+        total += shares @ values
+        influence += shares * (values - shares @ values) / (1 - shares).clip(1e-9)
+    return float(total), float(np.linalg.norm(influence))
