@@ -11,6 +11,8 @@ from vduq.novelty.calibration import Surprise
 PARTS = ("doubt", "features", "layers")
 # The inner layers miss inputs that differ only in meaning, and would then add noise. So they count only when alarmed.
 _LAYERS_THRESHOLD = 1.5
+# The last features say much of what the doubt says, so they count for half.
+_FEATURES_WEIGHT = 0.5
 _FIRST_LAYER = 3
 _LARGEST = 1e30
 
@@ -32,7 +34,8 @@ class Novelty(nn.Module):
         """Return ``(rows, 3)``, whose sum is the novelty."""
         surprise = self.each(scores)
         layers = (self.layers(_most_alarmed(surprise))[:, 0] - _LAYERS_THRESHOLD).relu()
-        parts = torch.stack([surprise[:, 0], surprise[:, 1:_FIRST_LAYER].mean(1), layers], 1)
+        features = _FEATURES_WEIGHT * surprise[:, 1:_FIRST_LAYER].mean(1)
+        parts = torch.stack([surprise[:, 0], features, layers], 1)
         # An input that overflows the network is as strange as any can be.
         return torch.where(parts < _LARGEST, parts, _LARGEST)
 

@@ -22,7 +22,7 @@ from vduq.inputs import Data
 from vduq.novelty import Guard, guard
 from vduq.novelty.calibration import p_values
 
-VERSION = 1
+VERSION = 2
 SCALES = ("book",)
 LIBRARIES = ("pytorch-ood", "timm", "transformers")
 NETWORKS = {
