@@ -1,4 +1,4 @@
-"""What the latest release defined still imports from where it was, but for the undocumented helpers of its input code."""
+"""What the latest release defined still imports from where it was, but for two undocumented helpers."""
 
 import importlib
 import json

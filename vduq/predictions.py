@@ -122,7 +122,8 @@ AnyPrediction = TypeVar("AnyPrediction", bound=Prediction)
 def transformed(function: Callable[..., Tensor], first: AnyPrediction, *others: AnyPrediction) -> AnyPrediction:
     """Apply ``function`` to every tensor of a prediction, or to the matching tensors of several."""
     names = [field.name for field in fields(first) if field.type is Tensor]
-    return replace(first, **{name: function(*(getattr(p, name) for p in (first, *others))) for name in names})
+    changed: Any = {name: function(*(getattr(each, name) for each in (first, *others))) for name in names}
+    return replace(first, **changed)
 
 
 def concatenated(parts: Sequence[AnyPrediction]) -> AnyPrediction:

@@ -75,9 +75,10 @@ def _take_columns(model: Any, columns: list[Column], names: list[str]) -> None:
         graph.input.append(helper.make_tensor_value_info(name, kind, [rows], note))
         if column.kind == "category":
             spellings = (str.lower, str.upper, str.title, str.capitalize)
-            codes = {spell(level): code for level, code in column.by_folded_case().items() for spell in spellings}
-            codes |= {level: code for code, level in enumerate(column.levels)} | {"": torch.nan}  # type: ignore[misc]
-            table = {"keys_strings": [*codes], "values_floats": [*map(float, codes.values())], "default_float": UNSEEN}
+            codes: Any = {spell(level): code for level, code in column.by_folded_case().items() for spell in spellings}
+            codes |= {level: code for code, level in enumerate(column.levels)} | {"": torch.nan}
+            floats = [*map(float, codes.values())]
+            table: Any = {"keys_strings": [*codes], "values_floats": floats, "default_float": UNSEEN}
             nodes.append(helper.make_node("LabelEncoder", [name], [f"inner/code{index}"], domain=_ONNX_ML, **table))
             name = f"inner/number{index}"
             nodes.append(helper.make_node("Cast", [f"inner/code{index}"], [name], to=TensorProto.DOUBLE))
@@ -91,7 +92,7 @@ def _take_columns(model: Any, columns: list[Column], names: list[str]) -> None:
 def _add_label(model: Any, probs: str, label: str, classes: list[str]) -> None:
     from onnx import TensorProto, helper
 
-    table = {"keys_int64s": range(len(classes)), "values_strings": classes}
+    table: Any = {"keys_int64s": range(len(classes)), "values_strings": classes}
     model.graph.node.append(helper.make_node("ArgMax", [probs], ["inner/likeliest"], axis=1, keepdims=0))
     model.graph.node.append(helper.make_node("LabelEncoder", ["inner/likeliest"], [label], domain=_ONNX_ML, **table))
     model.graph.output.append(helper.make_tensor_value_info(label, TensorProto.STRING, [None]))

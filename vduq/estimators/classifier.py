@@ -29,7 +29,7 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
     """Classification with probabilities and a measure of the model's doubt, on arrays or data frames.
 
     Small networks, one for each fold of the rows, learn the logits. A Gaussian process on the logits and the inputs
-    adds the doubt that grows away from the data. Inputs and settings are as for :class:`vduq.VDUQRegressor`, except for these.
+    adds the doubt that grows away from the data. Other settings are as for :class:`vduq.VDUQRegressor`.
 
     Args:
         class_weight: ``"balanced"``, or a weight for each label. It tilts the probabilities towards heavy classes.

@@ -90,7 +90,7 @@ def _trained(
         optimizer.step()
         schedule.step()
         with torch.no_grad():
-            torch._foreach_lerp_(averaged, trained, max(1 - _AVERAGING, 1 / step))
+            torch._foreach_lerp_([*averaged], [*trained], max(1 - _AVERAGING, 1 / step))
         if step % STEPS_PER_CHECK and step < steps:
             continue
         for each in (network, average) if recipe.spectral_bound else ():

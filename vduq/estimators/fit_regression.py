@@ -46,7 +46,8 @@ Rows = tuple[Tensor, Tensor]
 def fit_shaped(x: Tensor, y: Tensor, weight: Tensor, recipe: Recipe, varying_noise: bool) -> tuple[VDUQ, Shape]:
     """Return a model of the latent value of a target ``(rows,)`` in its own units, and the target's shape."""
     values = y.cpu().numpy()
-    shape = Shape(*map(float, centre_and_scale(values)), support=Support.of(values))
+    centre, scale = map(float, centre_and_scale(values))
+    shape = Shape(centre, scale, support=Support.of(values))
     model, shape = _fit(x, y, weight, thinned(weight), shape, recipe, varying_noise, may_warp=True)
     return model, _with_unbiased_mean(shape, model, x, y, weight)
 

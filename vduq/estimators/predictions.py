@@ -32,7 +32,7 @@ class ShapedPrediction(RegressionPrediction):
     def at(self, scores: Any) -> Tensor:
         """Return the values that are as extreme as this value of a standard Gaussian, or one for each target."""
         each_target = zip(self._latents(), np.broadcast_to(scores, len(self.shapes)), strict=True)
-        found = [shape.at(*latent, float(shape.errors.from_normal(score))) for (shape, *latent), score in each_target]
+        found = [shape.at(mean, sd, float(shape.errors.from_normal(score))) for (shape, mean, sd), score in each_target]
         return drop_lone_column(torch.stack(found, 1))
 
     def interval(self, coverage: float = 0.9) -> tuple[Tensor, Tensor]:

@@ -211,7 +211,7 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
             found = {"mean": mean, "std": (epistemic + noise).sqrt()}
             for side, name in enumerate(("lower", "upper")):
                 each_target = zip(self.shapes_, location.T, spread.T, ends, strict=True)
-                found[name] = torch.stack([shape.at(*latent, end[side]) for shape, *latent, end in each_target], 1)
+                found[name] = torch.stack([shape.at(at, sd, end[side]) for shape, at, sd, end in each_target], 1)
             return {name: drop_lone_column(values) for name, values in found.items()}
 
         return answers
@@ -239,8 +239,9 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         self.shapes_ = tuple(plain if states is None else map(Shape.from_json, states))
 
 
-def _with_target(x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
-    return tuple(each[~y.isnan()] for each in (x, y, weight)) if y.isnan().any() else (x, y, weight)
+def _with_target(x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    known = ~y.isnan()
+    return (x, y, weight) if known.all() else (x[known], y[known], weight[known])
 
 
 def warn_of_wild_targets(targets: np.ndarray, name: str) -> None:

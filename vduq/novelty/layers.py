@@ -135,7 +135,7 @@ def _longest_stack(network: nn.Module) -> list[nn.Module]:
     def size(part: nn.Module) -> int:
         return sum(each.numel() for each in part.parameters())
 
-    stacks = [part for part in network.modules() if isinstance(part, nn.Sequential | nn.ModuleList)]
+    stacks: list[nn.Module] = [part for part in network.modules() if isinstance(part, nn.Sequential | nn.ModuleList)]
     large = [part for part in stacks if 5 * size(part) >= size(network)] or [network]
     return max(([each for each in part.children() if _has_weights(each, recurse=True)] for part in large), key=len)
 

@@ -239,7 +239,7 @@ class VariationalOptimizer(Optimizer):
             zeroings, loss = self._zeroings, closure()
             if zeroings == self._zeroings and any(each.grad is gradient for each, gradient in earlier.items()):
                 raise RuntimeError(
-                    "gradients were accumulated before this step, at other weights than its draw. Run every micro-batch "
+                    "gradients were accumulated before this step, at other weights than its draw. Run each micro-batch "
                     "under sample_weights(); in Lightning, add the callback vduq.optim.lightning.VariationalCallback()"
                 )
             earlier.clear()

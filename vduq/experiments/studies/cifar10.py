@@ -51,7 +51,7 @@ _MUON = {"optimizer": "muon", "lr": 0.02, "convolution_lr": 0.08, "head_lr": 0.0
 _SHARED = {"batch_size": 128, "padding": 4, "schedule": "triangle", "autocast": False}
 _NETWORK = {
     "book": {"depth": 10, "width": 2, "patch": 2, "dropout": 0.0},
-    # An epoch takes about two minutes on a core with bfloat16. So narrow a network, trained so briefly, needs no dropout.
+    # An epoch takes about two minutes on one core. So narrow a network, trained so briefly, needs no dropout.
     "medium": {"depth": 16, "width": 2, "patch": 1, "dropout": 0.0},
     "gpu": _WRN_28_10,
     "paper": _WRN_28_10,

@@ -46,7 +46,7 @@ def run(configuration: Configuration, context: Context) -> Outcome:
     seed, ours = configuration["seed"], configuration["method"] == "vduq"
     train, (X, y) = split(configuration["problem"], seed)
     started = time.process_time()
-    model = fit_vduq(*train, seed, context.device) if ours else CatBoost(*train, seed)
+    model: Any = fit_vduq(*train, seed, context.device) if ours else CatBoost(*train, seed)
     found = {"fit_seconds": time.process_time() - started}
     if types.is_numeric_dtype(y):
         lower, upper = model.predict_interval(X)

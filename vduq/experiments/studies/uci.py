@@ -46,7 +46,7 @@ _PUBLISHED = {
 
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study at this scale. A run's seed is also its split."""
-    runs = [
+    runs: list[Configuration] = [
         {"problem": name, "method": method, "settings": settings}
         for name in UCI_SETS
         for method, settings in {"vduq": {}, "vduq_no_blocks": {"depth": 0}, **_BASELINES}.items()
