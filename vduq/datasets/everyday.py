@@ -23,7 +23,7 @@ EVERYDAY_TABLES = {
     "loans": _Table("modeldata", "lending_club", "Class"),
     "churn": _Table("modeldata", "mlc_churn", "churn"),
     "jobs": _Table("modeldata", "hpc_data", "class"),
-    "rentals": _Table("ISLR2", "Bikeshare", "bikers", ("casual", "registered")),
+    "pupils": _Table("AER", "CollegeDistance", "score"),
     "spending": _Table("AER", "CreditCard", "expenditure", ("card", "share")),
     "computers": _Table("Ecdat", "Computers", "price"),
     "mortgages": _Table("AER", "HMDA", "deny"),
