@@ -6,11 +6,12 @@ from typing import Annotated
 import torch
 import typer
 
-from benchmarks import page, scale, speed
+from benchmarks import guard, page, scale, speed, tables
 from vduq import checks, files, state
 from vduq.experiments import Record, records
 
-GROUPS = {each.__name__: each for each in (speed.small_models, speed.wide_resnet, speed.optimisers, scale.scale)}
+ON_ANY_DEVICE = (speed.small_models, speed.wide_resnet, speed.optimisers, guard.guard)
+GROUPS = {each.__name__: each for each in (*ON_ANY_DEVICE, scale.scale, tables.tables)}
 
 
 def main(groups: Annotated[list[str] | None, typer.Argument()] = None, device: str = "cpu") -> None:
@@ -21,7 +22,7 @@ def main(groups: Annotated[list[str] | None, typer.Argument()] = None, device: s
     torch.set_num_threads(1)
     commit = records.describe_commit()
     for group in groups or GROUPS:
-        used = "cpu" if group == "scale" else device
+        used = device if GROUPS[group] in ON_ANY_DEVICE else "cpu"
         started, cpu_started = time.perf_counter(), time.process_time()
         with state.seeded(0, used):
             metrics = {name: float(f"{value:.5g}") for name, value in GROUPS[group](used).items()}

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -45,6 +45,16 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def check_output(path: PathLike, *inputs: PathLike, suffixes: Collection[str]) -> Path:
+    """Return the path of a file to write, after refusing one that is an input or of another kind."""
+    path = Path(path).expanduser()
+    if path.exists() and any(each.exists() and path.samefile(each) for each in map(Path.expanduser, map(Path, inputs))):
+        raise ValueError(f"{path} is an input file, which is never replaced; name another file to write")
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"the name of the file to write must end in {' or '.join(suffixes)}; got {path.name!r}")
+    return path
 
 
 def _remove_abandoned(destination: Path) -> None:

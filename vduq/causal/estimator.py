@@ -47,11 +47,11 @@ class TreatmentEffectEstimator(TableEstimator):
     """
 
     STORED = (
+        *TableEstimator.STORED,
         "arms_",
         "control_known_",
         "y_scale_",
         "std_quantiles_",
-        "blank_variances_",
         "ends_",
         "arm_rows_",
         "any_effect_",

@@ -15,7 +15,7 @@ from vduq.model import VDUQ
 # An arm is too rare where it has under 5% of the people, and under a third of its odds in the whole study. The second
 # rule spares a trial that treated few.
 _RARE, _RARER_BY = 0.05, 3.0
-_SHARE_TO_WARN = 0.01
+SHARE_TO_WARN = 0.01
 _STEPS, _ROWS_PER_STEP, _MOST_STEPS = 200, 25, 800
 
 
@@ -43,7 +43,7 @@ def limits(treated_share: float) -> tuple[float, float]:
 
 def warn_of_poor_overlap(share: float, people: str) -> None:
     """Warn if an average rests on more than a few people who have no counterpart in one arm."""
-    if share >= _SHARE_TO_WARN:
+    if share >= SHARE_TO_WARN:
         warnings.warn(
             f"poor overlap: {share:.0%} of {people} resemble almost no one in one of the arms, so their average effect "
             "is partly an extrapolation. Average over the rows where has_overlap is true",

@@ -15,6 +15,7 @@ from vduq.files import PathLike, atomic_path
 
 __all__ = ["MAX_COLUMNS", "check_width", "read_both", "read_table", "require_columns", "split_target", "write_table"]
 _PARQUET = (".parquet", ".pq")
+WRITTEN_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *_PARQUET)
 _TOTAL_LABEL = r"(?i)(grand )?(totals?|sum|average|mean):?"
 _FORMULA = re.compile(r"(?s)(?![-+]?[\d.,]+([eE][-+]?\d+)?\s*$)\s*[-+=@].+")
 _REMEDIES = {
@@ -76,9 +77,12 @@ class Table(NamedTuple):
     sep: str = ","
 
 
-def read_both(path: PathLike, **given: Any) -> Table:
-    """Read a file with the options of :func:`read_table`, and keep its cells too."""
-    options = (read_table.__kwdefaults__ or {}) | given
+def read_both(path: PathLike, *, parsed: Collection[str] | None = None, **given: Any) -> Table:
+    """Read a file with the options of :func:`read_table`, and keep its cells too.
+
+    If ``parsed`` names some columns, the others of a text file or workbook are left as text.
+    """
+    options = (read_table.__kwdefaults__ or {}) | given | {"parsed": parsed}
     checks.one_of("decimal", options["decimal"], (".", ","))
     checks.whole_number("skip_rows", options["skip_rows"], minimum=0)
     checks.whole_number("skip_footer", options["skip_footer"] or 0, minimum=0)
@@ -101,7 +105,7 @@ def write_table(table: pd.DataFrame, path: PathLike, *, sep: str = ",", decimal:
     In a text file, a cell that would gets an apostrophe before it, which is how spreadsheets mark text.
     """
     suffix = Path(path).suffix.lower()
-    checks.one_of("the suffix of the file to write", suffix, (".csv", ".tsv", ".txt", ".xlsx", *_PARQUET))
+    checks.one_of("the suffix of the file to write", suffix, WRITTEN_SUFFIXES)
     with atomic_path(path) as partial:
         if suffix in _PARQUET:
             table.to_parquet(partial, index=False)
@@ -152,8 +156,10 @@ def _read(path: Path, options: dict[str, Any]) -> Table:
     cells = _name_columns(_trimmed(grid, options["skip_footer"]), options["header"], options["units_row"])
     parsing = {name: options[name] for name in ("decimal", "thousands", "date_format", "na_values")}
 
+    words = options["text_columns"]
+
     def parsed(column: pd.Series) -> pd.Series:
-        if column.name not in options["text_columns"]:
+        if column.name in (cells if options["parsed"] is None else options["parsed"]) and column.name not in words:
             return parse_column(column, **parsing)
         return column.str.strip().replace(dict.fromkeys(["", *options["na_values"]])).astype("category")
 

@@ -40,7 +40,9 @@ class TableEstimator(BaseEstimator):
 
     # The fitted attributes that vduq.save stores, beside the encoder, the guard and the models. One that an earlier
     # release did not store is None.
-    STORED: ClassVar[tuple[str, ...]] = ()
+    STORED: ClassVar[tuple[str, ...]] = ("blank_variances_", "gap_marks_")
+    # The texts that marked a gap in the file that the command line fitted to. They do so in later files too.
+    gap_marks_: list[str] | None = None
     encoder_: TableEncoder
     models_: list[VDUQ]
     guard_: TableGuard | None

@@ -49,7 +49,7 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
         ['low', 'high']
     """
 
-    STORED = ("classes_", "conformal_scores_", "class_scores_", "blank_variances_")
+    STORED = (*TableEstimator.STORED, "classes_", "conformal_scores_", "class_scores_")
     class_weight: Any
 
     def __init__(

@@ -53,9 +53,8 @@ class Column:
         column = column if declared else _parsed(column)
         if not declared and not _is_text(column):
             return cls("date" if types.is_datetime64_any_dtype(column) else "number", name=name)
-        positions, labels = _labels(column)
-        levels, present = sorted({*labels} - {""}), (np.array([*labels, ""]) != "")[positions].sum()
-        if not declared and len(levels) >= max(_ROWS_TO_TELL_AN_ID, 0.9 * present):
+        levels = sorted({*_labels(column)[1]} - {""})
+        if is_identifier(column):
             remedy = _LEAVE_OUT.format(column.name)
             raise ValueError(f"column {column.name!r} has another text in almost every row, like an id. {remedy}")
         if len(levels) > MAX_CATEGORIES:
@@ -107,6 +106,20 @@ class Column:
         self.centre, self.scale = map(float, centre_and_scale(tame))
         cycles = _PERIODS_IN_DAYS if self.kind == "date" else ()
         self.periods = [days for days in cycles if np.ptp(tame) > days and np.ptp(tame % days)]
+
+
+def is_identifier(column: pd.Series) -> bool:
+    """Say whether a column holds another text in almost every row, and was not declared to hold categories."""
+    if not _is_text(column) or isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    positions, labels = _labels(column)
+    present = (np.array([*labels, ""]) != "")[positions].sum()
+    return len({*labels} - {""}) >= max(_ROWS_TO_TELL_AN_ID, 0.9 * present) and _is_text(_parsed(column))
+
+
+def as_label(value: Any) -> str:
+    """Return a category as text, in which 1, 1.0 and "1" are the same."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 def fence(values: np.ndarray, reach: float = 3.0) -> list[float] | None:
@@ -172,10 +185,6 @@ def _numbers(column: pd.Series, kind: str) -> np.ndarray:
 
 
 def _labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Return each row's position (-1 for a gap) among the values as text, so that 1, 1.0 and "1" are the same one."""
-
-    def label(value: Any) -> str:
-        return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
+    """Return each row's position (-1 for a gap) among the column's labels."""
     positions, values = pd.factorize(column)
-    return positions, [label(value) for value in values.astype(object)]
+    return positions, [as_label(value) for value in values.astype(object)]

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import OneCycleLR
 
+from vduq import progress
 from vduq.estimators.settings import Recipe
 from vduq.gp import InducingPointGP, conjugate
 from vduq.gp.initialisation import spread_rows
@@ -84,7 +85,8 @@ def _trained(
         terms = functional.cross_entropy(logits, y[rows].expand(len(logits), -1), reduction="none")
         return (terms * counted * weight[rows]).sum() / counted.sum().clamp_min(1)
 
-    for step, rows in enumerate(_batches(len(x), batch_rows, steps, x.device), 1):
+    batches = progress.bar("Training the network", steps, _batches(len(x), batch_rows, steps, x.device))
+    for step, rows in enumerate(batches, 1):
         optimizer.zero_grad()
         (loss(network, rows, ~hidden[:, rows]) + _GATE_PENALTY * network.gates.abs().mean(0).sum()).backward()
         optimizer.step()

@@ -61,7 +61,7 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
         array([120.])
     """
 
-    STORED = ("y_mean_", "y_scale_", "conformal_scores_", "target_names_", "blank_variances_", "_stored_shapes")
+    STORED = (*TableEstimator.STORED, "y_mean_", "y_scale_", "conformal_scores_", "target_names_", "_stored_shapes")
     noise: str
     shapes_: tuple[Shape, ...]
 

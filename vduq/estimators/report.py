@@ -1,4 +1,4 @@
-"""The steps of a report on someone's own table, which the ``your_data`` chapter strings together."""
+"""Splitting a table and scoring an estimator beside baselines, which :mod:`vduq.reports` builds on."""
 
 import math
 from typing import Any
@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, cross_val_predict
 
 from vduq import checks, metrics
+from vduq.estimators.base import to_numpy
 from vduq.estimators.classifier import VDUQClassifier
 from vduq.estimators.regressor import VDUQRegressor
 from vduq.predictions import ClassificationPrediction, RegressionPrediction
@@ -84,6 +85,10 @@ def prediction_table(estimator: Estimator, X: pd.DataFrame) -> pd.DataFrame:
         probabilities = zip(estimator.classes_, estimator.predict_proba(X).T, strict=True)
         columns = {"prediction": estimator.predict(X), **{f"probability of {label}": p for label, p in probabilities}}
         return pd.DataFrame(columns | {"mutual information": estimator.mutual_information(X)}, index=X.index)
-    (mean, std), (lower, upper) = estimator.predict(X, return_std=True), estimator.predict_interval(X, 0.9)
-    columns = {"prediction": mean, "lower 90%": lower, "upper 90%": upper, "sd": std}
-    return pd.DataFrame(columns | {"epistemic sd": estimator.epistemic_std(X)}, index=X.index)
+    found, (lower, upper) = estimator.predict_distribution(X), estimator.predict_interval(X, 0.9)
+    columns = {"prediction": to_numpy(found.mean), "lower 90%": lower, "upper 90%": upper, "sd": to_numpy(found.std)}
+    columns["epistemic sd"] = to_numpy(found.epistemic_variance.sqrt())
+    if found.mean.ndim > 1:
+        targets = enumerate(found.names or range(1, found.mean.shape[1] + 1))
+        columns = {f"{target} {name}": each[:, index] for index, target in targets for name, each in columns.items()}
+    return pd.DataFrame(columns, index=X.index)

@@ -230,6 +230,11 @@ def guard(
     return guarded
 
 
+def stored_rows(classes: int) -> int:
+    """Return the most training rows whose last features a guard keeps."""
+    return min(MOST_STORED_ROWS, max(FEWEST_STORED_ROWS, _STORED_PER_CLASS * classes))
+
+
 def _as_predictor(network: nn.Module, task: str | None) -> Predictor:
     if not isinstance(network, nn.Module) or isinstance(network, Guard | torch.jit.ScriptModule):
         raise TypeError(f"network must be a torch module that is not scripted or guarded; got {type(network).__name__}")
@@ -249,8 +254,7 @@ def _with_distances(
     has_head = all(part._modules.get("features") is not root for part in model.modules())
     guarded = Guard(model, *layers.choose_taps(root, model.predict_batch, batch, names, has_head=has_head))
     classes = model.num_outputs if model.task == "classification" else 1
-    stored = min(MOST_STORED_ROWS, max(FEWEST_STORED_ROWS, _STORED_PER_CLASS * classes))
-    learner = DistanceLearner(classes, stored, generator)
+    learner = DistanceLearner(classes, stored_rows(classes), generator)
     while batch is not None:
         prediction, last, inner = guarded.read(batch)
         for vectors in (last, *inner):

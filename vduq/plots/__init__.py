@@ -1,11 +1,12 @@
 """The figures that the chapters share, in one colour-blind-safe style. Each function draws on the axes it is given."""
 
 from vduq.plots.animated import animation
+from vduq.plots.bars import named_bars
 from vduq.plots.classification import entropy_map, reliability_diagram, score_histograms
 from vduq.plots.curves import over_seeds
 from vduq.plots.images import image_rows
 from vduq.plots.regression import band, calibration_curve, error_bars, regression_band, samples
-from vduq.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, panels, plain, use_style
+from vduq.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, panels, plain, short, use_style
 
 __all__ = [
     "BLUE",
@@ -21,6 +22,7 @@ __all__ = [
     "entropy_map",
     "error_bars",
     "image_rows",
+    "named_bars",
     "over_seeds",
     "panels",
     "plain",
@@ -28,5 +30,6 @@ __all__ = [
     "reliability_diagram",
     "samples",
     "score_histograms",
+    "short",
     "use_style",
 ]

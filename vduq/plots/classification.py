@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
@@ -50,11 +51,13 @@ def reliability_diagram(axes: Axes, prediction: ClassificationPrediction, y: Any
     axes.legend(loc="upper left", markerscale=0.6)
 
 
-def score_histograms(axes: Axes, scores: Mapping[str, Any], *, name: str, bins: int = 25) -> None:
+def score_histograms(axes: Axes, scores: Mapping[str, Any], *, name: str, bins: Any = 25) -> None:
     """Draw the distribution of an uncertainty score on several sets of rows, as shares of each set."""
     edges = np.histogram_bin_edges(np.concatenate([flat(values) for values in scores.values()]), bins)
     for number, (label, values) in enumerate(scores.items()):
-        shares = np.histogram(flat(values), edges)[0] / len(values)
-        axes.stairs(shares, edges, label=plain(label), linewidth=1.6, linestyle=("-", "--", ":", "-.")[number % 4])
+        style = {"label": plain(label), "linewidth": 1.6, "linestyle": ("-", "--", ":", "-.")[number % 4]}
+        sns.histplot(
+            x=flat(values), bins=edges.tolist(), stat="proportion", element="step", fill=False, ax=axes, **style
+        )
     axes.set(xlabel=plain(name), ylabel="share of rows")
     axes.legend()

@@ -41,7 +41,15 @@ def panels(columns: int = 1, *, height: float = 3.2, **options: Any) -> tuple[Fi
 
 def plain(label: object) -> str:
     """Return a label that matplotlib will show as it is, and not read as mathematics."""
-    return str(label).replace("$", r"\$")
+    text = "".join(each if each.isprintable() else " " for each in str(label))
+    # A legend leaves out a label that starts with an underscore.
+    return (" " * text.startswith("_") + text).replace("$", r"\$")
+
+
+def short(label: object, length: int = 32) -> str:
+    """Return a :func:`plain` label that is short enough to stand beside an axis."""
+    text = str(label)
+    return plain(text if len(text) <= length else f"{text[: length - 1]}…")
 
 
 def flat(values: Any) -> np.ndarray:

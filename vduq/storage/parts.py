@@ -131,5 +131,6 @@ def _plain(value: Any) -> Any:
 def _structure(part: nn.Module) -> tuple[Any, ...]:
     shapes = {name: tensor.shape for name, tensor in part.state_dict().items()}
     transforms = [vars(each).get("_transform") for each in part.modules()]
-    layers = [(type(each), each.extra_repr()) for each in part.modules()]
+    # A list of parameters describes their precision and device, which are no part of the structure.
+    layers = [(type(each), each.extra_repr()) for each in part.modules() if not isinstance(each, nn.ParameterList)]
     return shapes, transforms, layers

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset
 
+from vduq import progress
 from vduq.training.loop import fit
 
 STEPS_PER_CHECK = 25
@@ -44,14 +45,21 @@ def train_in_steps(
     checks_made = -(-steps // steps_per_check)
     loader = DataLoader(_RandomBatches(*data, batch_size, -(-steps // checks_made)), batch_size=None)
     validated = len(validation[0]) > 0
-    fit(
-        objective,
-        loader,
-        epochs=checks_made,
-        batch_size=_VALIDATION_BATCH_ROWS,
-        optimizer=torch.optim.Adam(groups, fused=data[0].device.type in ("cpu", "cuda")),
-        scheduler="one_cycle",
-        validation=validation if validated else None,
-        patience=patience if validated else None,
-        progress=False,
-    )
+    bar = progress.bar("Training the network", checks_made)
+
+    def advance(*_: object) -> None:
+        bar.update()
+
+    with bar:
+        fit(
+            objective,
+            loader,
+            epochs=checks_made,
+            batch_size=_VALIDATION_BATCH_ROWS,
+            optimizer=torch.optim.Adam(groups, fused=data[0].device.type in ("cpu", "cuda")),
+            scheduler="one_cycle",
+            validation=validation if validated else None,
+            patience=patience if validated else None,
+            callback=advance,
+            progress=False,
+        )

@@ -15,6 +15,8 @@ from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
 
 VERSION = 1
+# Raise it when the estimator changes, which leaves the other methods' records standing.
+_REVISION = 2
 SCALES = ("book", "paper")
 LIBRARIES = ("stochtree", "econml")
 DEFERRAL_RATES = {"ihdp": 0.1, "ihdp_cov": 0.5, "cemnist": 0.5, "smooth": 0.1, "step": 0.1}
@@ -75,6 +77,8 @@ def configurations(scale: str) -> list[Configuration]:
     for problem, count in _RUNS[scale].items():
         for method in methods.get(problem, METHODS):
             run: Configuration = {"problem": problem, "method": method, "settings": _settings(scale, problem, method)}
+            if method == "estimator":
+                run["revision"] = _REVISION
             if problem == "cemnist" and scale == "book":
                 run["threshold_rows"] = 500
             least = _LEAST_RUNS_ON_IHDP.get(method, 0) if problem == "ihdp" else 0
@@ -105,10 +109,21 @@ def run(configuration: Configuration, context: Context) -> Outcome:
         if kept.any():
             scores[f"pehe_{policy}"] = metrics.root_pehe(estimate[kept], test.effect[kept])
             scores[f"wrong_{policy}"] = metrics.wrong_recommendations(estimate[kept], test.effect[kept])
+    if isinstance(model, TreatmentEffectEstimator):
+        scores |= _advice(model, test)
     errors, wrong = metrics.deferral_curve(estimate, std, test.effect, CURVE_RATES)
     deferred = [1 - policies["uncertainty"][test.group == group].mean() for group in np.unique(test.group)]
     arrays = {"pehe_curve": errors, "wrong_curve": wrong, "deferred_by_group": deferred}
     return Outcome(scores, {"train": len(train.y), "test": len(test.y)}, arrays)
+
+
+def _advice(estimator: Any, test: datasets.CausalRows) -> dict[str, float]:
+    """Score ``decide``. A benefit is clear if it is at least the noise's standard deviation, which is 1 here."""
+    decision, clear = estimator.decide(test.x), test.effect >= 1
+    wrong = np.where(test.effect > 0, decision == "do not treat", decision == "treat")
+    found = {"advised": (decision != "defer").mean(), "advised_wrongly": wrong.mean()}
+    found["blocks_kept"] = estimator.model_.features.depth > 0
+    return found | ({"clear_benefit_treated": (decision[clear] == "treat").mean()} if clear.any() else {})
 
 
 def _data(problem: str, seed: int) -> datasets.CausalSplit:

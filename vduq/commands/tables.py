@@ -1,0 +1,139 @@
+"""From a file to a model, predictions, a report and ONNX."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import vduq
+from vduq import progress
+from vduq.commands import options
+from vduq.commands.messages import as_lines, say
+from vduq.files import check_output
+
+if TYPE_CHECKING:
+    from vduq.datasets.tables import Table
+    from vduq.reports import Question
+
+
+@options.reads_a_table
+def fit(
+    table: options.TableFile,
+    *,
+    target: options.Target,
+    out: Annotated[Path | None, Option(help="The model to write. By default, the table's name with .vduq.")] = None,
+    task: options.Task = "auto",
+    ignore: options.Ignore = None,
+    treatment: options.Treatment = None,
+    control: options.Control = None,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    reading: dict[str, Any],
+) -> None:
+    """Learn to predict a column from the others, and save the model."""
+    with as_lines(), progress.shown():
+        out = check_output(out or f"{table.stem}.vduq", table, suffixes=(".vduq",))
+        _, question = _ask(table, reading, target, ignore or [], task=task, treatment=treatment, control=control)
+        estimator = question.fit(seed=seed, device=device)
+        estimator.gap_marks_ = reading["na_values"]
+        vduq.save(estimator, out)
+    say(f"Wrote {out}: {question.task} for {target!r}, from {len(question.X):,} rows of {question.X.shape[1]} columns.")
+
+
+@options.reads_a_table
+def predict(
+    model: options.ModelFile,
+    table: options.TableFile,
+    *,
+    out: Annotated[Path | None, Option(help="A CSV, TSV, Parquet or .xlsx file to write.")] = None,
+    confidence: options.Confidence = 0.9,
+    min_effect: options.MinEffect = 0.0,
+    higher_is_better: options.HigherIsBetter = True,
+    device: options.Device = "cpu",
+    reading: dict[str, Any],
+) -> None:
+    """Write a copy of a table with each row's prediction, its uncertainty, and how familiar the row is."""
+    from vduq.datasets.tables import WRITTEN_SUFFIXES
+    from vduq.reports.files import read_rows_for, write_predictions
+
+    with as_lines(), progress.shown():
+        out = check_output(out or f"{table.stem}-predictions.csv", table, model, suffixes=WRITTEN_SUFFIXES)
+        estimator = _load_estimator(model, device)
+        rows = read_rows_for(estimator, table, **reading)
+        deciding = {"confidence": confidence, "min_effect": min_effect, "higher_is_better": higher_is_better}
+        found = write_predictions(estimator, rows, out, decimal=reading["decimal"], **deciding)
+    say(f"Wrote {out}: {len(found):,} rows.")
+    if "familiarity" in found:
+        say(f"{(found.familiarity < 0.05).mean():.0%} of them are unfamiliar; about 5% of ordinary rows would be.")
+
+
+@options.reads_a_table
+def report(
+    table: options.TableFile,
+    *,
+    target: options.Target,
+    out: Annotated[Path | None, Option(help="The page to write. By default, the table's name with .html.")] = None,
+    task: options.Task = "auto",
+    ignore: options.Ignore = None,
+    split_by: Annotated[str | None, Option(help="Hold out whole groups of this column, or its latest dates.")] = None,
+    test_fraction: Annotated[float, Option(help="The share of rows, or of groups, to hold out.")] = 0.25,
+    treatment: options.Treatment = None,
+    control: options.Control = None,
+    confidence: options.Confidence = 0.9,
+    min_effect: options.MinEffect = 0.0,
+    higher_is_better: options.HigherIsBetter = True,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    reading: dict[str, Any],
+) -> None:
+    """Write one HTML page on how well a column can be predicted, or on what a treatment does to it."""
+    from vduq import reports
+
+    with as_lines(), progress.shown():
+        out = check_output(out or f"{table.stem}.html", table, suffixes=(".html", ".htm"))
+        if treatment and split_by:
+            raise ValueError("a study's report holds no rows out, so leave out split_by")
+        asked = {"task": task, "split_by": split_by, "treatment": treatment, "control": control}
+        rows, question = _ask(table, reading, target, ignore or [], **asked)
+        found: Any
+        if treatment is None:
+            found = reports.PredictionReport(question, test_fraction=test_fraction, seed=seed, device=device)
+        else:
+            deciding: Any = {"confidence": confidence, "min_effect": min_effect, "higher_is_better": higher_is_better}
+            found = reports.StudyReport(question, **deciding, seed=seed, device=device)
+        reports.write_html(found, out, rows.cells, table.name)
+    say(f"Wrote {out}.")
+
+
+def export(
+    model: options.ModelFile,
+    out: Annotated[Path | None, Option(help="The file to write. By default, the model's name with .onnx.")] = None,
+    coverage: Annotated[float, Option(help="The share of targets that the interval should hold.")] = 0.9,
+) -> None:
+    """Write a model as one ONNX file that takes the raw columns by name."""
+    with as_lines():
+        out = check_output(out or f"{model.stem}.onnx", model, suffixes=(".onnx",))
+        vduq.export(_load_estimator(model, "cpu"), out, coverage=coverage)
+    say(f"Wrote {out}.")
+
+
+def _ask(path: Path, reading: dict[str, Any], target: str, ignore: list[str], **asked: Any) -> "tuple[Table, Question]":
+    from vduq.datasets.tables import read_both, require_columns
+    from vduq.reports import Question
+
+    # An ignored column is read as text, so that nothing in it can be ambiguous.
+    rows = read_both(path, **reading | {"text_columns": [*reading["text_columns"], *ignore]})
+    require_columns(rows.values, reading["text_columns"], "text_columns")
+    question = Question.of(rows.values, target, ignore=ignore, **asked)
+    for note in question.notes:
+        say(note)
+    return rows, question
+
+
+def _load_estimator(path: Path, device: str) -> Any:
+    from vduq.estimators.base import TableEstimator
+
+    estimator = vduq.load(path, device=device)
+    if not isinstance(estimator, TableEstimator):
+        raise ValueError(f"{path.name} holds a network, and not a model of a table; use it from Python")
+    return estimator

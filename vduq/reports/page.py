@@ -1,0 +1,58 @@
+"""A report as one HTML file, with no script and nothing to fetch."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import jinja2
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.figure import Figure
+
+from vduq import plots
+from vduq.causal.overlap import SHARE_TO_WARN
+from vduq.files import PathLike, write_text
+from vduq.reports.prediction import PredictionReport
+from vduq.reports.study import NEGLIGIBLE_DIFFERENCE, StudyReport
+from vduq.version import __version__
+
+
+def write_html(report: PredictionReport | StudyReport, path: PathLike, cells: pd.DataFrame, source: str) -> None:
+    """Write a report as a page that can be sent to a colleague.
+
+    Args:
+        report: What to show.
+        path: The file to write.
+        cells: The table, whose cells are quoted as they stand here. Rows are numbered from 1 in its order.
+        source: The table's name.
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("vduq.reports"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"number": _number, "percent": "{:.0%}".format, "picture": _picture}
+    template = environment.get_template("study.html" if isinstance(report, StudyReport) else "prediction.html")
+    limits = {"share_to_warn": SHARE_TO_WARN, "negligible": NEGLIGIBLE_DIFFERENCE}
+    write_text(path, template.render(report=report, cells=cells, source=source, version=__version__, **limits))
+
+
+def _number(value: Any) -> str:
+    """Return a number with three significant digits, or all those before the point. Anything else stays as it is."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return str(value)
+    size = abs(float(value))
+    return f"{value:,.0f}" if 100 <= size < 1e15 and math.isfinite(size) else f"{value:.3g}"
+
+
+def _picture(draw: Callable[[], Figure]) -> str:
+    """Return a figure as an SVG address. Its text stays text, so the reader's own fonts show names in any script."""
+    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "vduq"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        plots.use_style()
+        figure, content = draw(), io.BytesIO()
+        figure.savefig(content, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        plt.close(figure)
+    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"

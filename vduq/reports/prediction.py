@@ -1,0 +1,128 @@
+"""How well a column can be predicted, measured on held-out rows."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from scipy import stats
+from torch import Tensor
+
+from vduq import metrics, plots, progress
+from vduq.estimators import report
+from vduq.reports.question import Question, predictions
+
+LEVELS = (0.5, 0.8, 0.9, 0.95)
+_SHUFFLED_CELLS, _SHUFFLED_ROWS, _LEAST_SHUFFLED_ROWS = 200_000, 3000, 200
+_COLUMNS_DRAWN, _ROWS_DRAWN = 15, 300
+
+
+class PredictionReport:
+    """Fits an estimator to most of a table's rows, and examines it on the others.
+
+    Args:
+        question: The table and its target.
+        test_fraction: The share of rows, or of groups, to hold out.
+        seed: Fixes the split and the fit.
+        device: Where to train.
+
+    Attributes:
+        held_out: Which of the question's rows were held out.
+        estimator: Fitted to the others.
+        X: The held-out rows that are scored, which are those whose class occurs in training.
+        y: Their targets.
+        scores: The estimator's scores on them, beside a linear model's and a constant's.
+        notes: What was left out, in sentences.
+
+    Example:
+        >>> import numpy as np, pandas as pd
+        >>> from vduq.reports import PredictionReport, Question
+        >>> table = pd.DataFrame(np.random.default_rng(0).random((80, 2)), columns=["area", "luck"])
+        >>> report = PredictionReport(Question.of(table.assign(price=np.exp(table.area)), "price"))
+        >>> report.importance.idxmax()
+        'area'
+    """
+
+    def __init__(self, question: Question, *, test_fraction: float = 0.25, seed: int = 0, device: str = "cpu") -> None:
+        self.question, self.seed, self.is_regression = question, seed, question.task == "regression"
+        self.held_out = report.hold_out(len(question.X), test_fraction, seed, question.groups)
+        self.estimator = question.fit(~self.held_out, seed=seed, device=device)
+        scored, self.notes = self.held_out.copy(), list(question.notes)
+        if not self.is_regression:
+            scored &= report.class_indices(self.estimator, question.y) >= 0
+            if not scored.any():
+                raise ValueError("no held-out row has a class that training saw, so there is nothing to score")
+            if unseen := (self.held_out & ~scored).sum():
+                self.notes.append(f"Held-out rows of a class that training never saw, not scored: {unseen:,}.")
+        self.X, self.y = question.X[scored], question.y[scored]
+        training = question.X[~self.held_out], question.y[~self.held_out]
+        self.scores = report.compare(self.estimator, training, (self.X, self.y))
+
+    @cached_property
+    def coverage(self) -> pd.DataFrame:
+        """How often each interval, or set of labels, held the truth, and whether a shortfall could be chance."""
+        held = np.array([self._covered(level).sum() for level in LEVELS])
+        by_chance = stats.binom.cdf(held, len(self.y), LEVELS) > 0.05 / len(LEVELS)
+        return pd.DataFrame({"promised": LEVELS, "held": held / len(self.y), "kept": by_chance})
+
+    @cached_property
+    def importance(self) -> pd.Series:
+        """The relative rise in the error when each column is shuffled (Breiman, 2001), from the largest."""
+        count = np.clip(_SHUFFLED_CELLS // self.X.shape[1], _LEAST_SHUFFLED_ROWS, _SHUFFLED_ROWS)
+        generator = np.random.default_rng(self.seed)
+        rows = np.resize(generator.permutation(len(self.X)), count)
+        X, y = self.X.iloc[rows], self.y.iloc[rows]
+        errors = {}
+        with progress.bar("Shuffling columns", X.shape[1]) as bar:
+            for name, column in X.items():
+                shuffled = X.copy()
+                shuffled[name] = column.array[generator.permutation(count)]
+                errors[name] = self._error(shuffled, y)
+                bar.update()
+        return (pd.Series(errors) / max(self._error(X, y), np.finfo(float).eps) - 1).sort_values(ascending=False)
+
+    def least_familiar(self, count: int = 10) -> pd.DataFrame:
+        """Return the held-out rows that are least like the training ones, and the column most to blame in each."""
+        X = self.question.X[self.held_out]
+        X = X.iloc[np.argsort(self.estimator.familiarity(X), kind="stable")[:count]]
+        found = predictions(self.estimator, X)[["familiarity", "prediction"]]
+        blamed = self.estimator.why_unfamiliar(X).idxmax(axis=1)
+        return found.assign(**{"actual": self.question.y, "strangest column": blamed})
+
+    def calibration_figure(self) -> Figure:
+        """Draw the held-out rows' uncertainty, and what was promised against what came true."""
+        figure, (left, right) = plots.panels(2, width_ratios=[3, 2])
+        prediction = self.estimator.predict_distribution(self.X)
+        if self.is_regression:
+            X, y = self.X[:: 1 + len(self.X) // _ROWS_DRAWN], self.y[:: 1 + len(self.X) // _ROWS_DRAWN]
+            plots.error_bars(left, y, self.estimator.predict(X), *self.estimator.predict_interval(X), name=str(y.name))
+            plots.calibration_curve(right, prediction, self.y)
+        else:
+            entropy, correct = prediction.entropy.cpu().numpy(), self.estimator.predict(self.X) == np.asarray(self.y)
+            groups = {f"right ({correct.sum()})": entropy[correct], f"wrong ({(~correct).sum()})": entropy[~correct]}
+            groups = {name: rows for name, rows in groups.items() if len(rows)}
+            plots.score_histograms(left, groups, name="entropy (nats)", bins=12)
+            plots.reliability_diagram(right, prediction, self._class_indices(self.y))
+        return figure
+
+    def importance_figure(self) -> Figure:
+        """Draw the columns that matter most."""
+        shown = 100 * self.importance[:_COLUMNS_DRAWN]
+        figure, axes = plots.panels(height=0.9 + 0.27 * len(shown))
+        plots.named_bars(axes, shown, name="rise in the error when shuffled (%)")
+        return figure
+
+    def _covered(self, level: float) -> np.ndarray:
+        if self.is_regression:
+            lower, upper = self.estimator.predict_interval(self.X, level)
+            return np.asarray((lower <= self.y) & (self.y <= upper))
+        return self.estimator.predict_set(self.X, level)[np.arange(len(self.y)), self._class_indices(self.y)]
+
+    def _error(self, X: pd.DataFrame, y: pd.Series) -> float:
+        if self.is_regression:
+            return float(np.sqrt(np.mean((self.estimator.predict(X) - y) ** 2)))
+        return metrics.nll(self.estimator.predict_distribution(X), self._class_indices(y))
+
+    def _class_indices(self, y: pd.Series) -> Tensor:
+        return torch.from_numpy(report.class_indices(self.estimator, y))

@@ -1,0 +1,131 @@
+"""From a user's table and the name of a column, to a fitted estimator and its predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from vduq import checks
+from vduq.causal import TreatmentEffectEstimator
+from vduq.causal.estimator import require_arm_rows
+from vduq.datasets.tables import require_columns, split_target
+from vduq.estimators import VDUQClassifier, VDUQRegressor, report
+from vduq.estimators.columns import as_label, is_identifier
+from vduq.novelty.calibration import ALARM_LEVEL
+
+
+@dataclass
+class Question:
+    """What to learn from a table. :meth:`of` makes one.
+
+    Attributes:
+        X: The input columns of the rows that have a target, under the table's own index.
+        y: The target.
+        task: ``"regression"``, ``"classification"`` or ``"effect"``.
+        treatment: Each row's arm, if the question is about an effect.
+        control: The untreated arm.
+        groups: The column by which to hold rows out, if any.
+        notes: What was left out, in sentences.
+    """
+
+    X: pd.DataFrame
+    y: pd.Series
+    task: str
+    treatment: pd.Series | None
+    control: Any
+    groups: pd.Series | None
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        table: pd.DataFrame,
+        target: str,
+        *,
+        task: str = "auto",
+        ignore: Sequence[str] = (),
+        split_by: str | None = None,
+        treatment: str | None = None,
+        control: Any = None,
+    ) -> "Question":
+        """Choose the rows and columns. Rows without a target, and columns of identifiers, are left out with a note.
+
+        Args:
+            table: The rows, with a unique index.
+            target: The column to predict, or a study's outcome.
+            task: ``"regression"``, ``"classification"``, or ``"auto"`` to tell from the target.
+            ignore: Columns to leave out.
+            split_by: A column of groups, which a report holds out whole, or of dates, whose latest it holds out.
+            treatment: A column with two arms, whose effect on the target is then the question.
+            control: The untreated arm, unless the arms are 0 and 1.
+        """
+        checks.one_of("task", task, ("auto", "regression", "classification"))
+        for argument, name in (("target", target), ("split_by", split_by), ("treatment", treatment)):
+            require_columns(table, [] if name is None else [name], argument)
+        if target in (treatment, split_by):
+            raise ValueError(f"the target, {target!r}, cannot also be the treatment or split_by")
+        labelled = table.dropna(subset=[target])
+        notes = [f"Rows without a target, left out: {len(table) - len(labelled):,}."] * (len(labelled) < len(table))
+        # A group's name cannot help with a group that was never seen. A date can.
+        group = split_by if split_by and not types.is_datetime64_any_dtype(table[split_by]) else None
+        X, y = split_target(labelled, target, [*ignore, *filter(None, (group, treatment))])
+        identifiers = [name for name, column in X.items() if is_identifier(column)]
+        notes += [f"Left out {name!r}, which has another text in almost every row." for name in identifiers]
+        X, groups = X.drop(columns=identifiers), labelled[split_by] if split_by else None
+        if treatment is None:
+            if control is not None:
+                raise ValueError("control names an arm, so pass treatment too")
+            return cls(X, y, report.infer_task(y) if task == "auto" else task, None, None, groups, notes)
+        return cls(X, y, "effect", labelled[treatment], _control(labelled[treatment], control), groups, notes)
+
+    def fit(self, rows: Any = slice(None), *, seed: int = 0, device: str = "cpu") -> Any:
+        """Return the estimator that suits the question, fitted to these rows. By default they are all."""
+        settings: Any = {"random_state": seed, "device": device}
+        if self.treatment is not None:
+            estimator = TreatmentEffectEstimator(control=self.control, **settings)
+            return estimator.fit(self.y[rows], self.treatment[rows], X=self.X[rows])
+        kind = VDUQRegressor if self.task == "regression" else VDUQClassifier
+        return kind(**settings).fit(self.X[rows], self.y[rows])
+
+
+def predictions(estimator: Any, X: pd.DataFrame, **deciding: Any) -> pd.DataFrame:
+    """Return each row's prediction or effect, its uncertainty, and how familiar the row is.
+
+    ``deciding`` goes to :meth:`vduq.TreatmentEffectEstimator.decide`. An estimator from a release without a guard
+    gives the prediction and its uncertainty alone.
+    """
+    guarded = estimator.guard_ is not None
+    if isinstance(estimator, TreatmentEffectEstimator):
+        lower, upper = estimator.effect_interval(X)
+        found = pd.DataFrame({"effect": estimator.effect(X), "lower 90%": lower, "upper 90%": upper}, X.index)
+        if guarded:
+            found["decision"], found["overlap"] = estimator.decide(X, **deciding), estimator.has_overlap(X)
+            found["propensity"] = estimator.propensity(X)
+    else:
+        found = report.prediction_table(estimator, X)
+    if guarded:
+        found["familiarity"] = estimator.familiarity(X)
+        found["strangest column"] = estimator.why_unfamiliar(X).idxmax(axis=1).where(found.familiarity < ALARM_LEVEL)
+    return found
+
+
+def _control(arms: pd.Series, named: Any) -> Any:
+    """Return the untreated arm as the column holds it, after checking that there are two arms to compare."""
+    if arms.isna().any():
+        row = arms.index[arms.isna()][0]
+        where = f"row {row + 1}" if isinstance(row, int | np.integer) else f"row {row!r}"
+        raise ValueError(f"column {arms.name!r} must have a treatment in every row, but {where} has none")
+    counts = arms.astype(object).value_counts()
+    labels = [as_label(arm) for arm in counts.index]
+    if len(counts) != 2:
+        listed = ", ".join(map(repr, labels[:5]))
+        raise ValueError(f"column {arms.name!r} must have exactly two arms; it has {len(counts)}: {listed}")
+    require_arm_rows(labels, counts)
+    if named is None and {*counts.index} == {0, 1}:
+        return min(counts.index)
+    if named is None or as_label(named) not in labels:
+        raise ValueError(f"say which arm is untreated: pass {labels[0]!r} or {labels[1]!r} as control")
+    return counts.index[labels.index(as_label(named))]
