@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 JOBS ?= 2
 DEVICE ?= cpu
 
-.PHONY: book test install lint notebooks scorecard bench
+.PHONY: book test install lint notebooks scorecard bench check-gpu
 
 book: $(VENV)/.book
 	$(BIN)/python -m tools.book quickstart
@@ -29,6 +29,9 @@ scorecard: install
 
 bench: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks --device $(DEVICE)
+
+check-gpu: install
+	$(BIN)/python -m benchmarks.check
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "vduq needs Python 3.11 or newer: make PYTHON=python3.11")'

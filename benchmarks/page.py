@@ -20,6 +20,11 @@ class Target(NamedTuple):
     limit: float
     unit: str = "×"
 
+    def is_met(self, record: Record) -> bool:
+        """Say whether a record's measurement keeps the limit."""
+        value = record.metrics[self.metric]
+        return value >= self.limit if self.side == "at least" else value <= self.limit
+
 
 _SMALL = {"toy": "Toy regression", "classes": "Ten classes", "ihdp": "IHDP"}
 TARGETS = {
@@ -46,6 +51,10 @@ TARGETS = {
     "guard": [
         Target(name, f"Time of a guarded batch, against the bare {label}", "at most", 1.10)
         for name, label in {"resnet": "ResNet-18", "minilm": "MiniLM", "small": "WRN-10-2"}.items()
+    ],
+    "cifar10": [
+        Target("accuracy", "Test accuracy", "at least", 84, "%"),
+        Target("agreement", "Largest gap between the device's probabilities and the CPU's", "at most", 2, " points"),
     ],
     "tables": [
         Target("fit", "Time of a fit against CatBoost's: geometric mean over the tables", "at most", 3),
@@ -81,7 +90,8 @@ def render() -> str:
 def table(record: Record) -> str:
     """Return one record's measurements beside their targets, as Markdown."""
     lines = ["| What | Measured | Milliseconds | Target | |", "|---|---|---|---|---|"]
-    for metric, label, side, limit, unit in TARGETS[record.configuration["problem"]]:
+    for target in TARGETS[record.configuration["problem"]]:
+        metric, label, side, limit, unit = target
         value = record.metrics[metric]
         shown = f"{value:,.{0 if unit == ' MB' else 2}f}{unit}"
         if f"{metric}.low" in record.metrics:
@@ -91,7 +101,7 @@ def table(record: Record) -> str:
             for name, ms in record.metrics.items()
             if name.startswith(f"{metric}.ms.")
         ]
-        met = value >= limit if side == "at least" else value <= limit
+        met = target.is_met(record)
         lines.append(
             f"| {label} | {shown} | {', '.join(times)} | {side} {limit:,g}{unit} | {'met' if met else '**missed**'} |"
         )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import page, timing
+from benchmarks import check, page, timing
 from benchmarks.stock import StockVDUQ
 from vduq.experiments import read_record
 
@@ -33,3 +33,12 @@ def test_the_stock_baseline_really_learns(outputs):
     step = timing.stepper(model, torch.optim.Adam(model.parameters(), lr=0.03), x, y)
     losses = [step().item() for _ in range(30)]
     assert losses[-1] < 0.8 * losses[0] and model.eval().predict(x[:1])[1].numel() == outputs
+
+
+@pytest.mark.parametrize(("passed", "accuracy", "works"), [(True, 86, True), (False, 86, False), (True, 60, False)])
+def test_a_device_works_only_if_its_results_are_right(passed, accuracy, works):
+    run, slow = (read_record(page.RECORDS / f"{group}-cpu.json") for group in ("cifar10", "optimisers"))
+    run.metrics["accuracy"] = accuracy
+    slow.metrics |= {"adam": 9, "backprop": 9}
+    found, text = check.verdict(passed, run, [slow])
+    assert found == works == ("NOT" not in text) and "1 of 2 targets met" in text

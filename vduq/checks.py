@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vduq import state
+
 # The label of a position that has none, as in torch and Hugging Face.
 IGNORED = -100
 _ELEMENTS_PER_SCAN = 2**22
@@ -45,12 +47,21 @@ def flag(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be True or False; got {value!r}")
 
 
-def device(name: str, value: Any) -> None:
-    """Require a torch device that this machine has."""
+def device(name: str, value: Any, *, float64: bool = False) -> None:
+    """Require a torch device that this machine has and, if asked, one that computes in double precision.
+
+    Under ``torchrun``, a bare ``"cuda"`` then means this process's own card.
+    """
     try:
-        torch.empty(0, device=value)
-    except (RuntimeError, AssertionError, TypeError) as error:
+        found = state.local_device(value)
+        if found != torch.device(value):
+            torch.cuda.set_device(found)
+        if not (float64 and found.type == "mps"):
+            torch.empty(0, device=value)
+            return
+    except (RuntimeError, AssertionError, TypeError, AttributeError) as error:
         raise ValueError(f"{name} must be a device on this machine, such as 'cpu'; got {value!r}") from error
+    raise ValueError(f"this needs float64, which Apple's GPUs lack; make {name} 'cpu'")
 
 
 def as_rows(name: str, values: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """Borrowing a module's mode or the global random state, and giving it back."""
 
 import itertools
+import os
 import random
 import threading
 from collections.abc import Collection, Iterator
@@ -15,6 +16,14 @@ from torch import Tensor, nn
 _LOCKS: WeakKeyDictionary[nn.Module, threading.RLock] = WeakKeyDictionary()  # type: ignore[valid-type]
 _ROWS_ARE_SHARED = ContextVar("rows_are_shared", default=False)
 _THREAD = threading.local()
+
+
+def local_device(device: str | torch.device) -> torch.device:
+    """Return ``device``, with this process's own card in place of a bare ``"cuda"`` under ``torchrun``."""
+    device = torch.device(device)
+    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(1, torch.cuda.device_count()))
+    return device
 
 
 def rest_frozen_parts(module: nn.Module, trained: Collection[Tensor] | None = None) -> None:

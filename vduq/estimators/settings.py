@@ -40,7 +40,7 @@ class Recipe:
             checks.positive("spectral_bound", self.spectral_bound)
         checks.positive("lr", self.lr)
         checks.fraction("validation_fraction", self.validation_fraction, or_zero=True)
-        checks.device("device", self.device)
+        checks.device("device", self.device, float64=True)
 
     def steps(self, rows: int) -> int:
         """Return the most gradient steps for a table of this size."""

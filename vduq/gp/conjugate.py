@@ -6,6 +6,7 @@ import torch
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
+from vduq import checks
 from vduq.gp import whitened
 from vduq.gp.inducing import InducingPointGP
 
@@ -27,6 +28,7 @@ def condition(gp: InducingPointGP, features: Tensor, targets: Tensor, noise: Ten
         noise: Their noise variances, or anything that broadcasts to them.
         reset: Start from the prior. With ``False`` the rows are added to those that :math:`q` already holds.
     """
+    checks.device("the model's device", features.device, float64=True)
     kernels = gp.num_kernels
     weights = (~targets.isnan() / noise.double()).sqrt()
     if gp.shared and (weights != weights[:1]).any():

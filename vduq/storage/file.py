@@ -80,8 +80,8 @@ def load(
     Raises:
         ValueError: If the file is truncated, foreign or from a newer release, or a part is missing or does not fit.
     """
-    checks.device("device", device)
     header, tensors = _read(Path(path).expanduser())
+    checks.device("device", device, float64=any(each.dtype == torch.float64 for each in tensors.values()))
     parts = {
         "features": features.features if isinstance(features, VDUQ) else features,
         "kernel": kernel,

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from vduq import state
 from vduq.inputs import Inputs
 
 Loss = Callable[[Inputs, Tensor, Tensor | None], Tensor]
@@ -72,16 +73,8 @@ class Processes:
                 dist.broadcast(buffer, 0)
 
 
-def local_device(device: str | torch.device) -> torch.device:
-    """Return ``device``, with this process's own card in place of a bare ``"cuda"`` under ``torchrun``."""
-    device = torch.device(device)
-    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
-        return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(1, torch.cuda.device_count()))
-    return device
-
-
 def _require_own_card(device: torch.device) -> None:
-    own = local_device("cuda")
+    own = state.local_device("cuda")
     if device.index == 0 and own.index:
         raise ValueError(f"under torchrun every process needs its own card: move this one's model to {str(own)!r}")
     torch.cuda.set_device(device)

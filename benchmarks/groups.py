@@ -1,0 +1,38 @@
+"""The groups of benchmarks, each of which leaves one record for a kind of device."""
+
+import time
+
+import torch
+
+from benchmarks import guard, page, scale, speed, tables, training
+from vduq import state
+from vduq.experiments import Record, records
+
+ON_ANY_DEVICE = (speed.small_models, speed.wide_resnet, speed.optimisers, guard.guard, training.cifar10)
+GROUPS = {each.__name__: each for each in (*ON_ANY_DEVICE, scale.scale, tables.tables)}
+
+
+def measure(group: str, device: str) -> Record:
+    """Run one group of benchmarks, and write its record."""
+    torch.set_num_threads(1)
+    used, commit = device if GROUPS[group] in ON_ANY_DEVICE else "cpu", records.describe_commit()
+    started, cpu_started = time.perf_counter(), time.process_time()
+    with state.seeded(0, used):
+        metrics = {name: float(f"{value:.5g}") for name, value in GROUPS[group](used).items()}
+    record = Record(
+        study="benchmarks",
+        study_version=1,
+        scale="book" if used == "cpu" else "gpu",
+        configuration={"problem": group, "batch_size": speed.BATCH_SIZE},
+        seed=0,
+        metrics=metrics,
+        arrays={},
+        counts={},
+        hardware=records.describe_hardware(used),
+        versions=records.describe_versions(),
+        commit=commit,
+        seconds=round(time.perf_counter() - started, 2),
+        cpu_seconds=round(time.process_time() - cpu_started, 2),
+    )
+    record.write(page.RECORDS / f"{group}-{torch.device(used).type}.json")
+    return record
