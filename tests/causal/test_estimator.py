@@ -76,10 +76,9 @@ def test_a_binary_outcome_gives_a_difference_of_probabilities():
     estimator = quick(max_steps=200, num_inducing=16).fit(generator.random(1500) < 0.25 + 0.5 * T, T, X=X)
     lower, upper = estimator.ate_interval(X, alpha=0.01)
     assert 0.35 < lower < 0.5 < upper < 0.65
-    rows = torch.cat([with_treatment(estimator._inputs(X[:1]), arm) for arm in (0, 1)])
-    draws = estimator.model_.sample_latent(rows, 20_000).softmax(2)[..., 1].diff(dim=1)
-    assert estimator.effect(X[:1]) == pytest.approx(draws.mean().item(), abs=0.005)
-    assert estimator.effect_std(X[:1]) == pytest.approx(draws.std().item(), rel=0.05)
+    assert np.abs(estimator.effect(X) - 0.5).max() < 0.1
+    # The standard error of a difference between two rates of 1/4 and 3/4, with 750 rows each.
+    assert estimator.summary().loc["everyone", "standard error"] == pytest.approx((2 * 3 / 16 / 750) ** 0.5, rel=0.1)
 
 
 @pytest.mark.parametrize(

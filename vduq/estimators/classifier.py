@@ -156,7 +156,10 @@ class VDUQClassifier(ClassifierMixin, TableEstimator):
     def _classified(self, cells: Tensor) -> ClassificationPrediction:
         model = self._frozen[0]
         mean, variance = model.gp(model.embed(self.encoder_.design(cells).to(model.gp.basis)))
-        return model.likelihood(mean, variance + self._unknown_variance(cells, len(self.classes_)).to(mean).T, None)
+        # Logits that sum to zero move against each other. Independent ones need more variance for the same gaps.
+        count = len(self.classes_)
+        unknown = self._unknown_variance(cells, count).to(mean).T * count / (count - 1)
+        return model.likelihood(mean, variance + unknown, None)
 
     def _answers(self, coverage: float) -> Callable[[Tensor], dict[str, Tensor]]:
         """Return what an export computes from cells, in plain torch."""

@@ -118,7 +118,8 @@ class Warp:
         first, last = float(y.min()), float(y.max())
         poles = [(first - each, None) for each in _POLE_DISTANCES] + [(None, last + each) for each in _POLE_DISTANCES]
         poles += [(first - each, last + each) for each in _POLE_DISTANCES[1:]]  # type: ignore[misc]
-        raw = [cls(below, above, first, last) for below, above in poles] if last > first else []
+        # Two values are straight already: a warp would only bend the means between them.
+        raw = [cls(below, above, first, last) for below, above in poles] if len(y.unique()) > 2 else []
         return [cls(), *(replace(each, centre=float(each(y).mean()), scale=float(each(y).std())) for each in raw)]
 
     @property
