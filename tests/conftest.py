@@ -1,12 +1,6 @@
-import pytest
 import torch
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
-
-
-@pytest.fixture(autouse=True)
-def seeded_torch():
-    torch.manual_seed(0)

@@ -14,7 +14,7 @@ app = typer.Typer(
 )
 for command in (tables.fit, tables.predict, tables.report, tables.export):
     app.command(rich_help_panel="Your own table")(command)
-for command in (studies.run, studies.data, studies.scorecard):
+for command in (studies.chapters, studies.run, studies.data, studies.scorecard):
     app.command(rich_help_panel="The book")(command)
 
 if __name__ == "__main__":

@@ -20,13 +20,35 @@ from vduq.predictions import (
 
 
 def accuracy(prediction: ClassificationPrediction, y: Any) -> float:
-    """Return the share of rows whose most probable class is the label."""
+    """Return the share of rows whose most probable class is the label.
+
+    Args:
+        prediction: What a classifier's ``predict`` returns.
+        y: The true labels.
+
+    Example:
+        >>> import torch, vduq
+        >>> prediction = vduq.ClassificationPrediction.from_draws(torch.tensor([[[0.9, 0.1]] * 2]), torch.zeros(2))
+        >>> vduq.metrics.accuracy(prediction, [0, 1])
+        0.5
+    """
     probs, labels = _classification(prediction, y)
     return (probs.argmax(1) == labels).double().mean().item()
 
 
 def rmse(prediction: RegressionPrediction, y: Any) -> float:
-    """Return the root mean squared error of the mean, over observed targets."""
+    """Return the root mean squared error of the mean, over observed targets.
+
+    Args:
+        prediction: What a regressor's ``predict`` returns.
+        y: The true targets.
+
+    Example:
+        >>> import torch, vduq
+        >>> prediction = vduq.RegressionPrediction(torch.zeros(2), torch.zeros(2), torch.ones(2))
+        >>> vduq.metrics.rmse(prediction, [2.0, -2.0])
+        2.0
+    """
     found, targets, kept = _regression(prediction, y)
     return (targets - found.mean)[kept].square().mean().sqrt().item()
 
@@ -36,6 +58,16 @@ def nll(prediction: Prediction, y: Any) -> float:
 
     For regression it is that of a Gaussian with the predicted mean and total variance, per observed target. For
     counts it is the negative binomial's, and for a regressor's prediction that of the target's learned shape.
+
+    Args:
+        prediction: What any model's ``predict`` returns.
+        y: The true targets or labels.
+
+    Example:
+        >>> import torch, vduq
+        >>> prediction = vduq.ClassificationPrediction.from_draws(torch.tensor([[[0.5, 0.5]]]), torch.zeros(1))
+        >>> round(vduq.metrics.nll(prediction, [1]), 3)
+        0.693
     """
     if isinstance(prediction, ClassificationPrediction):
         probs, labels = _classification(prediction, y)
@@ -47,13 +79,37 @@ def nll(prediction: Prediction, y: Any) -> float:
 
 
 def calibration_error(prediction: ClassificationPrediction, y: Any, *, bins: int = 15) -> float:
-    """Return the expected calibration error: the mean gap between confidence and accuracy, in equal-width bins."""
+    """Return the expected calibration error: the mean gap between confidence and accuracy, in equal-width bins.
+
+    Args:
+        prediction: What a classifier's ``predict`` returns.
+        y: The true labels.
+        bins: The number of bins.
+
+    Example:
+        >>> import torch, vduq
+        >>> prediction = vduq.ClassificationPrediction.from_draws(torch.tensor([[[0.9, 0.1]] * 2]), torch.zeros(2))
+        >>> round(vduq.metrics.calibration_error(prediction, [0, 1]), 2)
+        0.4
+    """
     confidence, correct, counts = reliability(prediction, y, bins=bins)
     return ((confidence - correct).abs() * counts).sum().item() / counts.sum().item()
 
 
 def reliability(prediction: ClassificationPrediction, y: Any, *, bins: int = 15) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the mean confidence, the accuracy and the number of rows in each occupied bin of confidence."""
+    """Return the mean confidence, the accuracy and the number of rows in each occupied bin of confidence.
+
+    Args:
+        prediction: What a classifier's ``predict`` returns.
+        y: The true labels.
+        bins: The number of bins.
+
+    Example:
+        >>> import torch, vduq
+        >>> prediction = vduq.ClassificationPrediction.from_draws(torch.tensor([[[0.9, 0.1]] * 2]), torch.zeros(2))
+        >>> [round(each.item(), 2) for each in vduq.metrics.reliability(prediction, [0, 1])]
+        [0.9, 0.5, 2]
+    """
     checks.whole_number("bins", bins)
     probs, labels = _classification(prediction, y)
     confidence, chosen = probs.max(1)
@@ -65,7 +121,19 @@ def reliability(prediction: ClassificationPrediction, y: Any, *, bins: int = 15)
 
 
 def coverage(prediction: RegressionPrediction, y: Any, level: float = 0.9) -> float:
-    """Return the share of observed targets inside the central interval that should hold ``level`` of them."""
+    """Return the share of observed targets inside the central interval that should hold ``level`` of them.
+
+    Args:
+        prediction: What a regressor's ``predict`` returns.
+        y: The true targets.
+        level: The share that the interval promises.
+
+    Example:
+        >>> import torch, vduq
+        >>> prediction = vduq.RegressionPrediction(torch.zeros(2), torch.zeros(2), torch.ones(2))
+        >>> vduq.metrics.coverage(prediction, [1.0, 2.0], level=0.9)
+        0.5
+    """
     checks.fraction("level", level)
     found, targets, kept = _regression(prediction, y)
     lower, upper = found.interval(level)
@@ -73,7 +141,19 @@ def coverage(prediction: RegressionPrediction, y: Any, level: float = 0.9) -> fl
 
 
 def interval_score(lower: Any, upper: Any, y: Any, level: float = 0.9) -> float:
-    """Return the mean width of intervals plus a charge for each miss (Gneiting and Raftery, 2007). Lower is better."""
+    """Return the mean width of intervals plus a charge for each miss (Gneiting and Raftery, 2007). Lower is better.
+
+    Args:
+        lower: Each interval's lower end.
+        upper: Its upper end.
+        y: The true targets.
+        level: The share that the intervals promise.
+
+    Example:
+        >>> from vduq.metrics import interval_score
+        >>> interval_score([0.0], [4.0], [5.0], level=0.5)  # A width of 4, and 4 for each unit of the miss.
+        8.0
+    """
     checks.fraction("level", level)
     low, high, targets = (_on_cpu(name, values) for name, values in (("lower", lower), ("upper", upper), ("y", y)))
     checks.same_length(lower=low, upper=high, y=targets)
@@ -82,7 +162,17 @@ def interval_score(lower: Any, upper: Any, y: Any, level: float = 0.9) -> float:
 
 
 def auroc(in_scores: Any, out_scores: Any) -> float:
-    """Return the chance that an out-of-distribution row scores higher than a familiar one, ties counting half."""
+    """Return the chance that an out-of-distribution row scores higher than a familiar one, ties counting half.
+
+    Args:
+        in_scores: The uncertainty of familiar rows.
+        out_scores: That of unfamiliar rows, which should be higher.
+
+    Example:
+        >>> from vduq.metrics import auroc
+        >>> auroc([0.1, 0.6], [0.5, 0.9])
+        0.75
+    """
     from sklearn.metrics import roc_auc_score
 
     return float(roc_auc_score(*detection_problem(in_scores, out_scores)))
@@ -92,6 +182,15 @@ def aupr(in_scores: Any, out_scores: Any) -> float:
     """Return the average precision, with **out-of-distribution rows as the positive class** and scoring higher.
 
     Unlike AUROC it depends on the sizes of the two sets: chance is the share of out-of-distribution rows.
+
+    Args:
+        in_scores: The uncertainty of familiar rows.
+        out_scores: That of unfamiliar rows, which should be higher.
+
+    Example:
+        >>> from vduq.metrics import aupr
+        >>> round(aupr([0.1, 0.6], [0.5, 0.9]), 2)
+        0.83
     """
     from sklearn.metrics import average_precision_score
 
@@ -99,7 +198,18 @@ def aupr(in_scores: Any, out_scores: Any) -> float:
 
 
 def false_positive_rate(in_scores: Any, out_scores: Any, recall: float = 0.95) -> float:
-    """Return the share of familiar rows flagged by the threshold that catches ``recall`` of the unfamiliar ones."""
+    """Return the share of familiar rows flagged by the threshold that catches ``recall`` of the unfamiliar ones.
+
+    Args:
+        in_scores: The uncertainty of familiar rows.
+        out_scores: That of unfamiliar rows, which should be higher.
+        recall: The share of unfamiliar rows that must be caught.
+
+    Example:
+        >>> from vduq.metrics import false_positive_rate
+        >>> false_positive_rate([0.1, 0.6], [0.5, 0.9])
+        0.5
+    """
     from sklearn.metrics import roc_curve
 
     checks.fraction("recall", recall)
@@ -108,7 +218,17 @@ def false_positive_rate(in_scores: Any, out_scores: Any, recall: float = 0.95) -
 
 
 def detection_problem(in_scores: Any, out_scores: Any) -> tuple[Any, Any]:
-    """Return labels (1 for out of distribution) and scores as NumPy arrays."""
+    """Return labels (1 for out of distribution) and scores as NumPy arrays.
+
+    Args:
+        in_scores: The uncertainty of familiar rows.
+        out_scores: That of unfamiliar rows, which should be higher.
+
+    Example:
+        >>> from vduq.metrics import detection_problem
+        >>> detection_problem([0.1, 0.6], [0.9])[0].astype(int).tolist()
+        [0, 0, 1]
+    """
     parts = []
     for name, values in (("in_scores", in_scores), ("out_scores", out_scores)):
         scores = _on_cpu(name, values)

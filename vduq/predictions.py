@@ -22,6 +22,12 @@ class RegressionPrediction:
         mean: The expected target.
         epistemic_variance: What the model does not know. More data nearby would shrink it.
         noise_variance: The scatter of the target around its expected value, which no data would shrink.
+
+    Example:
+        >>> import torch, vduq
+        >>> found = vduq.RegressionPrediction(torch.tensor([10.0]), torch.tensor([9.0]), torch.tensor([16.0]))
+        >>> found.std, found.interval(0.9)
+        (tensor([5.]), (tensor([1.7757]), tensor([18.2243])))
     """
 
     mean: Tensor
@@ -60,7 +66,14 @@ class RegressionPrediction:
 
 @dataclass(frozen=True)
 class CountPrediction(RegressionPrediction):
-    """The prediction of a count: the negative binomial distribution with this mean and total variance."""
+    """The prediction of a count: the negative binomial distribution with this mean and total variance.
+
+    Example:
+        >>> import torch, vduq
+        >>> found = vduq.CountPrediction(torch.tensor([2.0]), torch.tensor([0.25]), torch.tensor([2.0]))
+        >>> found.std
+        tensor([1.5000])
+    """
 
     def interval(self, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """Return the whole numbers between which, ends included, at least this share of new counts should lie."""
@@ -91,6 +104,13 @@ class ClassificationPrediction:
         entropy: The entropy of ``probs`` in nats: total uncertainty, and the paper's score.
         mutual_information: The part of the entropy that is due to the model's uncertainty.
         latent_variance: The variance of the logits, averaged over classes.
+
+    Example:
+        >>> import torch, vduq
+        >>> draws = torch.tensor([[[1.0, 0.0]], [[0.0, 1.0]]])  # Two sure models that disagree about one row.
+        >>> found = vduq.ClassificationPrediction.from_draws(draws, torch.zeros(1))
+        >>> found.probs, found.mutual_information
+        (tensor([[0.5000, 0.5000]]), tensor([0.6931]))
     """
 
     probs: Tensor
@@ -112,7 +132,15 @@ class ClassificationPrediction:
 
 @dataclass(frozen=True)
 class MultilabelPrediction(ClassificationPrediction):
-    """``probs`` holds each label's own probability, ``(rows, labels)``. Both entropies are sums over the labels."""
+    """``probs`` holds each label's own probability, ``(rows, labels)``. Both entropies are sums over the labels.
+
+    Example:
+        >>> import torch, vduq
+        >>> x = torch.randn(50, 3)
+        >>> model = vduq.VDUQ.from_data(torch.nn.Identity(), x, (x > 0).long(), task="multilabel")
+        >>> model.predict(x).probs.shape
+        torch.Size([50, 3])
+    """
 
 
 Prediction = RegressionPrediction | ClassificationPrediction

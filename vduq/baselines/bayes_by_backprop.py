@@ -27,6 +27,13 @@ class BayesByBackprop(AveragedOverWeights):
         seed: Fixes those, and the draws of the loss in evaluation mode.
         vectorize: Take a training step's draws in one pass, which is several times faster for a small network.
             Its layers must keep no running statistics.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> network = baselines.SoftmaxNetwork.from_data(networks.MLP(2, 8), x, y)
+        >>> len(baselines.BayesByBackprop(network, num_data=len(x), passes=4).predict_draws(x))
+        4
     """
 
     def __init__(

@@ -33,6 +33,13 @@ class ConvolutionalGP(Predictor):
         num_data: Rows in the training set.
         patch_size: Pixels on a patch's side.
         stride: Pixels between patches. The cost is quadratic in their number, so 2 is about 16 times cheaper.
+
+    Example:
+        >>> import torch
+        >>> from vduq.baselines import ConvolutionalGP
+        >>> images, labels = torch.rand(20, 1, 6, 6), torch.arange(20) % 2
+        >>> ConvolutionalGP.from_data(images, labels, num_inducing=4).predict(images).probs.shape
+        torch.Size([20, 2])
     """
 
     draws: Tensor

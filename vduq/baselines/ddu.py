@@ -21,6 +21,13 @@ class ClassDensity(nn.Module):
     Args:
         num_features: The size of a row.
         num_classes: The number of classes.
+
+    Example:
+        >>> import torch
+        >>> from vduq.baselines import ClassDensity
+        >>> rows = torch.tensor([[-1.0], [1.0]])  # Their Gaussian is the standard one.
+        >>> ClassDensity(1, num_classes=1).fit(rows, torch.zeros(2))(torch.zeros(1, 1)).round(decimals=2)
+        tensor([-0.9200])
     """
 
     means: Tensor
@@ -68,6 +75,14 @@ class DDU(Wrapper):
     Args:
         classifier: A model with a ``features`` network.
         num_features: The size of that network's output; by default its ``out_features``.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> model = baselines.DDU(baselines.SoftmaxNetwork.from_data(networks.ResidualMLP(2, 8), x, y))
+        >>> model.fit_density(x, y)
+        >>> bool(model.log_density(x + 100).max() < model.log_density(x).min())
+        True
     """
 
     def __init__(self, classifier: Predictor, num_features: int | None = None) -> None:

@@ -24,6 +24,13 @@ class MCDropout(Wrapper):
         network: A model with dropout modules, such as a ``SoftmaxNetwork`` or a ``GaussianNetwork``.
         passes: The number of masks.
         seed: Fixes the masks.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> network = baselines.SoftmaxNetwork.from_data(networks.MLP(2, 8, dropout=0.2), x, y)
+        >>> baselines.MCDropout(network, passes=10).predict(x).mutual_information.shape
+        torch.Size([50])
     """
 
     def __init__(self, network: Predictor, *, passes: int = 100, seed: int = 0) -> None:

@@ -32,6 +32,12 @@ class DUQ(Predictor):
         lengthscale: :math:`\sigma`.
         penalty: The weight of :math:`(\|\nabla_x \sum_c K_c\| - 1)^2`, which about triples a step's cost.
         momentum: The weight of the past in the centroids' averages.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> baselines.DUQ.from_data(networks.MLP(2, 8), x, y).predict(x).probs.shape
+        torch.Size([50, 2])
     """
 
     counts: Tensor

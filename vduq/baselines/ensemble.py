@@ -22,6 +22,13 @@ class DeepEnsemble(Wrapper):
     Args:
         members: At least two models for the same task, such as ``SoftmaxNetwork``, ``SquaredErrorNetwork`` or
             ``GaussianNetwork``.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> members = [baselines.SoftmaxNetwork.from_data(networks.MLP(2, 8), x, y) for _ in range(3)]
+        >>> baselines.DeepEnsemble(members).predict(x).mutual_information.shape
+        torch.Size([50])
     """
 
     def __init__(self, members: Iterable[Predictor]) -> None:

@@ -17,6 +17,13 @@ class ExactGP(gpytorch.models.ExactGP):
         x: Standardised inputs ``(rows, columns)``, best in float64. The cost is cubic in the rows.
         y: Standardised targets ``(rows,)``.
         iterations: Of L-BFGS.
+
+    Example:
+        >>> import torch
+        >>> from vduq.baselines import ExactGP
+        >>> x = torch.linspace(-2, 2, 20).double()[:, None]
+        >>> round(ExactGP(x, x[:, 0].sin()).predict([[1.0]]).mean.item(), 1)  # The sine of 1 is 0.84.
+        0.8
     """
 
     def __init__(self, x: Tensor, y: Tensor, iterations: int = 40) -> None:

@@ -71,7 +71,14 @@ class LinearHeadNetwork(Predictor):
 
 
 class SoftmaxNetwork(LinearHeadNetwork):
-    """A classifier trained on cross-entropy. Its mutual information and latent variance are zero."""
+    """A classifier trained on cross-entropy. Its mutual information and latent variance are zero.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> baselines.SoftmaxNetwork.from_data(networks.MLP(2, 8), x, y).predict(x).probs.shape
+        torch.Size([50, 2])
+    """
 
     TASK = "classification"
 
@@ -85,7 +92,14 @@ class SoftmaxNetwork(LinearHeadNetwork):
 
 
 class SquaredErrorNetwork(LinearHeadNetwork):
-    """A regressor trained on squared error. It claims no uncertainty at all: both variances are zero."""
+    """A regressor trained on squared error. It claims no uncertainty at all: both variances are zero.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> baselines.SquaredErrorNetwork.from_data(networks.MLP(2, 8), x, y.float()).predict(x).std.max()
+        tensor(0.)
+    """
 
     TASK = "regression"
 
@@ -107,6 +121,12 @@ class GaussianNetwork(LinearHeadNetwork):
 
     Attributes:
         beta: 0 is plain maximum likelihood; at 1 the mean learns as it would from squared error.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> baselines.GaussianNetwork.from_data(networks.MLP(2, 8), x, y.float()).predict(x).noise_variance.shape
+        torch.Size([50])
     """
 
     TASK = "regression"
@@ -140,6 +160,12 @@ class PlainNetwork(Predictor):
         num_outputs: The number of classes or targets.
         task: ``"regression"`` or ``"classification"``.
         noise_std: The standard deviation of a regression's noise.
+
+    Example:
+        >>> import torch
+        >>> from vduq.baselines import PlainNetwork
+        >>> PlainNetwork(torch.nn.Identity(), 2, task="classification").predict([[0.0, 0.0]]).probs
+        tensor([[0.5000, 0.5000]])
     """
 
     def __init__(self, network: nn.Module, num_outputs: int, *, task: str, noise_std: float = 1.0) -> None:

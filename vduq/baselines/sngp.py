@@ -29,6 +29,13 @@ class RandomFourierFeatures(nn.Module):
         in_features: The size of the input.
         num_features: :math:`D`.
         lengthscale: The kernel's length scale.
+
+    Example:
+        >>> import torch
+        >>> from vduq.baselines import RandomFourierFeatures
+        >>> near, far = RandomFourierFeatures(1, 10_000)(torch.tensor([[0.0], [1.0]]))
+        >>> round((near @ far).item(), 1)  # The RBF kernel at a distance of 1 is 0.61.
+        0.6
     """
 
     frequencies: Tensor
@@ -68,6 +75,12 @@ class SNGP(Predictor):
             dimensions.
         lengthscale: Of the RBF kernel. By default 1, or the root of ``projection``, the length of a normalised row.
         mean_field_factor: :math:`\lambda`.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> baselines.SNGP.from_data(networks.ResidualMLP(2, 8), x, y, task="classification").predict(x).probs.shape
+        torch.Size([50, 2])
     """
 
     projection: Tensor | None

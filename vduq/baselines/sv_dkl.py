@@ -39,6 +39,12 @@ class SVDKL(Predictor):
         input_shape: The shape of one input row, for clearer errors.
         num_data: Rows in the training set.
         grid_size: Inducing points for each feature.
+
+    Example:
+        >>> from vduq import baselines, datasets, networks
+        >>> x, y = datasets.two_moons(50)
+        >>> baselines.SVDKL.from_data(networks.MLP(2, 8), x, y).predict(x).probs.shape
+        torch.Size([50, 2])
     """
 
     grid: Tensor

@@ -50,6 +50,12 @@ class ArmNetwork(nn.Module):
     Args:
         covariates: Columns of the input, without the treatment.
         width: This and the other settings are as in :class:`TableNetwork`.
+
+    Example:
+        >>> import torch
+        >>> from vduq.networks import ArmNetwork
+        >>> ArmNetwork(covariates=3)(torch.zeros(5, 4)).shape
+        torch.Size([5, 25])
     """
 
     # Weights of the combination are this much smaller than its parameters, which suits a shared step size.

@@ -34,6 +34,13 @@ class VDUQEffects(NeuralMethod):
     Args:
         num_inducing: The number of inducing points.
         patch: For images; see :class:`vduq.networks.WideResNet`.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal import VDUQEffects
+        >>> train, test = simulated_study(rows=60)
+        >>> VDUQEffects(epochs=2, num_inducing=5).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
     """
 
     epochs: int = 750

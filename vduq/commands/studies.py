@@ -1,4 +1,4 @@
-"""Running the studies behind the book, and fetching their data."""
+"""The book's chapters, the studies behind them, and their data."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +11,16 @@ from vduq.commands.messages import as_lines
 from vduq.datasets.sources import SOURCES, data_dir, download
 from vduq.files import write_text
 
-ResultsDir = Annotated[Path | None, Option(help="The folder of records. By default, the checkout's results/.")]
+ResultsDir = Annotated[Path | None, Option(help="The folder of records. By default, results/.")]
+
+
+def chapters(folder: Annotated[Path, Argument(help="The folder to copy them into.")]) -> None:
+    """Copy the book's notebooks out of the package. One that is already in the folder is kept."""
+    from vduq.notebook.standalone import copy_chapters
+
+    with as_lines():
+        written, kept = copy_chapters(folder)
+    typer.echo(f"Wrote {len(written)} notebooks to {folder}." + f" Kept {len(kept)} that were there." * bool(kept))
 
 
 def run(

@@ -35,6 +35,11 @@ def uci(name: str, split: int = 0, *, root: PathLike | None = None) -> Split:
         name: One of ``UCI_SETS``.
         split: From 0 to 19.
         root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import uci
+        >>> uci("yacht").x_train.shape
+        (277, 6)
     """
     checks.one_of("name", name, UCI_SETS)
     checks.whole_number("split", split, minimum=0, maximum=UCI_SPLITS - 1)
@@ -57,6 +62,11 @@ def libsvm(name: str, *, root: PathLike | None = None) -> tuple[np.ndarray, np.n
         name: ``"australian_scale"``, ``"breast-cancer_scale"``, or ``"a9a"`` and ``"a9a.t"`` for Adult's training
             and test rows. ``"a1a"`` and ``"a4a"`` are subsets of ``"a9a"``.
         root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import libsvm
+        >>> libsvm("australian_scale")[0].shape
+        (690, 14)
     """
     from sklearn.datasets import load_svmlight_file
 
@@ -72,7 +82,16 @@ def libsvm(name: str, *, root: PathLike | None = None) -> tuple[np.ndarray, np.n
 
 
 def australian_split(*, root: PathLike | None = None) -> Split:
-    """Return the halves of Australian that Khan et al. (2018) train and test on, with labels 0 or 1."""
+    """Return the halves of Australian that Khan et al. (2018) train and test on, with labels 0 or 1.
+
+    Args:
+        root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import australian_split
+        >>> australian_split().x_train.shape
+        (345, 14)
+    """
     parts = []
     for file, columns in zip(AUSTRALIAN_SPLIT_FILES, (14, 1, 14, 1), strict=True):
         path = locate("australian_split", f"libsvm/vadam_presplit/{file}", root)

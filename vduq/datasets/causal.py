@@ -20,6 +20,18 @@ class CausalRows(NamedTuple):
     """Covariates, the treatment given (0 or 1), the outcome seen, and the true effect, which no method may read.
 
     ``group`` is the digit in CEMNIST. In IHDP it is 1 if the mother is married.
+
+    Attributes:
+        x: The covariates.
+        t: The treatment.
+        y: The outcome.
+        effect: The true effect.
+        group: A group by which results are broken down.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> simulated_study(rows=50).train.x.shape
+        (50, 60)
     """
 
     x: np.ndarray
@@ -43,6 +55,11 @@ def ihdp(replication: int = 1, *, covariate_shift: bool = False, root: PathLike 
         replication: From 1 to 1,000.
         covariate_shift: IHDP Cov.: train only on children of married mothers, and hide that column.
         root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import ihdp
+        >>> ihdp(1).train.x.shape
+        (672, 25)
     """
     checks.whole_number("replication", replication, maximum=IHDP_REPLICATIONS)
     checks.flag("covariate_shift", covariate_shift)
@@ -63,6 +80,15 @@ def cemnist(trial: int = 0, *, root: PathLike | None = None) -> CausalSplit:
 
     Treatment turns an odd digit's outcome from 1 to 0, and an even digit's from 0 to 1. Half of the rows are nines,
     which are rarely treated. Twos are always treated, so nothing in the data tells their effect.
+
+    Args:
+        trial: Fixes the sample, the treatments and the outcomes.
+        root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import cemnist
+        >>> cemnist().test.x.shape
+        (2018, 1, 28, 28)
     """
     checks.whole_number("trial", trial, minimum=0)
     generator, parts = np.random.default_rng(trial), []
@@ -86,6 +112,11 @@ def simulated_study(effect: str = "smooth", *, rows: int = 5000, seed: int = 0) 
         effect: ``"smooth"``, or ``"step"`` for an effect and a baseline that jump at thresholds.
         rows: Training rows.
         seed: Fixes the draw.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> simulated_study("step", rows=200).train.x.shape
+        (200, 60)
     """
     checks.one_of("effect", effect, ("smooth", "step"))
     checks.whole_number("rows", rows, minimum=2)

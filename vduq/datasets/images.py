@@ -17,7 +17,17 @@ _IMAGES_PER_FILE, _PIXEL_BYTES = 10_000, 3 * 32 * 32
 
 
 def cifar10(split: str = "train", *, root: PathLike | None = None) -> tuple[Tensor, Tensor]:
-    """Return CIFAR-10's ``"train"`` or ``"test"`` images as bytes, ``(rows, 3, 32, 32)``, and their labels."""
+    """Return CIFAR-10's ``"train"`` or ``"test"`` images as bytes, ``(rows, 3, 32, 32)``, and their labels.
+
+    Args:
+        split: ``"train"`` or ``"test"``.
+        root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import cifar10
+        >>> cifar10("test")[0].shape
+        torch.Size([10000, 3, 32, 32])
+    """
     checks.one_of("split", split, ("train", "test"))
     names = CIFAR10_FILES[:5] if split == "train" else CIFAR10_FILES[5:]
     files = [_cifar_file("cifar10", f"cifar-10-batches-bin/{name}", root, _IMAGES_PER_FILE, 1) for name in names]
@@ -25,13 +35,33 @@ def cifar10(split: str = "train", *, root: PathLike | None = None) -> tuple[Tens
 
 
 def cifar100(split: str = "test", *, root: PathLike | None = None) -> tuple[Tensor, Tensor]:
-    """Return CIFAR-100's ``"test"`` or ``"train"`` images as bytes, ``(rows, 3, 32, 32)``, and their fine labels."""
+    """Return CIFAR-100's ``"test"`` or ``"train"`` images as bytes, ``(rows, 3, 32, 32)``, and their fine labels.
+
+    Args:
+        split: ``"train"`` or ``"test"``.
+        root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import cifar100
+        >>> cifar100()[1].max()
+        tensor(99)
+    """
     checks.one_of("split", split, ("train", "test"))
     return _cifar_file("cifar100", f"cifar-100-binary/{split}.bin", root, 50_000 if split == "train" else 10_000, 2)
 
 
 def mnist(split: str = "train", *, root: PathLike | None = None) -> tuple[Tensor, Tensor]:
-    """Return MNIST's ``"train"`` or ``"test"`` images as bytes, ``(rows, 1, 28, 28)``, and their digits."""
+    """Return MNIST's ``"train"`` or ``"test"`` images as bytes, ``(rows, 1, 28, 28)``, and their digits.
+
+    Args:
+        split: ``"train"`` or ``"test"``.
+        root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import mnist
+        >>> mnist("test")[0].shape
+        torch.Size([10000, 1, 28, 28])
+    """
     checks.one_of("split", split, ("train", "test"))
     rows, (images, labels) = 60_000 if split == "train" else 10_000, MNIST_FILES[split]
     return _idx_file(images, root, (rows, 28, 28))[:, None], _idx_file(labels, root, (rows,)).long()
@@ -41,13 +71,31 @@ def standardise(images: Tensor) -> Tensor:
     """Return colour images, given as bytes, in the units of CIFAR-10's training set.
 
     Unfamiliar images get these units too: their own statistics would tell the model which set they came from.
+
+    Args:
+        images: Values from 0 to 255, ``(rows, 3, height, width)``.
+
+    Example:
+        >>> import torch
+        >>> from vduq.datasets import standardise
+        >>> standardise(torch.full((1, 3, 1, 1), 255)).flatten().round()
+        tensor([3., 3., 3.])
     """
     mean, std = (torch.tensor(values, device=images.device).view(3, 1, 1) for values in (CIFAR10_MEAN, CIFAR10_STD))
     return (images / 255).sub_(mean).div_(std)
 
 
 def svhn(*, root: PathLike | None = None) -> tuple[Tensor, Tensor]:
-    """Return SVHN's test images as bytes, ``(rows, 3, 32, 32)``, and the digits that they show."""
+    """Return SVHN's test images as bytes, ``(rows, 3, 32, 32)``, and the digits that they show.
+
+    Args:
+        root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq.datasets import svhn
+        >>> svhn()[0].shape[1:]
+        torch.Size([3, 32, 32])
+    """
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 

@@ -47,7 +47,17 @@ _UCI_FILES = (
 
 
 class MissingDataError(FileNotFoundError):
-    """A data set is not on this machine. The message says how to get it."""
+    """A data set is not on this machine. The message says how to get it.
+
+    Example:
+        >>> import tempfile
+        >>> from vduq import datasets
+        >>> try:
+        ...     datasets.svhn(root=tempfile.gettempdir() + "/no data")
+        ... except datasets.MissingDataError as error:
+        ...     print("vduq data svhn" in str(error))
+        True
+    """
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,16 @@ SOURCES: dict[str, list[Source]] = {
 
 
 def data_dir(root: PathLike | None = None) -> Path:
-    """Return ``root`` if given, else the folder that ``VDUQ_DATA`` names, else ``~/.cache/vduq``."""
+    """Return ``root`` if given, else the folder that ``VDUQ_DATA`` names, else ``~/.cache/vduq``.
+
+    Args:
+        root: A folder to use in place of the default.
+
+    Example:
+        >>> from vduq.datasets import data_dir
+        >>> data_dir("my_data").name
+        'my_data'
+    """
     return Path(root or os.environ.get("VDUQ_DATA") or "~/.cache/vduq").expanduser()
 
 
@@ -129,7 +148,18 @@ def damaged(name: str, path: Path, cause: object) -> ValueError:
 
 
 def download(name: str, root: PathLike | None = None) -> list[Path]:
-    """Fetch the files of a data set that are not there yet, and return them. No file is ever overwritten."""
+    """Fetch the files of a data set that are not there yet, and return them. No file is ever overwritten.
+
+    Args:
+        name: A data set, as ``vduq data --help`` lists them.
+        root: The data folder; see :func:`data_dir`.
+
+    Example:
+        >>> from vduq import datasets
+        >>> study = datasets.ihdp()
+        >>> datasets.download("ihdp")  # Its files are there, so nothing is fetched.
+        []
+    """
     checks.one_of("name", name, SOURCES)
     import pooch
 

@@ -63,8 +63,21 @@ def read_table(
         text_columns: Columns to take as categories, whatever they look like. The file need not have them all.
         sheet: The sheet of a workbook that has several.
 
+    Returns:
+        The table, with numbers, dates and categories recognised.
+
     Raises:
         ValueError: If the file is ambiguous, or a column of numbers has a cell that is not one.
+
+    Example:
+        >>> import os, pathlib, tempfile
+        >>> from vduq.datasets import read_table
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "sales.csv")
+        ...     with path.open("w") as file:
+        ...         print("town;price", "Lyon;1,5", sep=os.linesep, file=file)
+        ...     read_table(path, decimal=",").price.tolist()
+        [1.5]
     """
     return read_both(**locals()).values
 
@@ -103,6 +116,21 @@ def write_table(table: pd.DataFrame, path: PathLike, *, sep: str = ",", decimal:
     """Write a CSV, TSV, Parquet or ``.xlsx`` file atomically. No text becomes a formula in a spreadsheet.
 
     In a text file, a cell that would gets an apostrophe before it, which is how spreadsheets mark text.
+
+    Args:
+        table: The rows. Its index is not written.
+        path: The file, whose suffix gives the format.
+        sep: The separator of a CSV file.
+        decimal: The decimal mark of a text file.
+
+    Example:
+        >>> import pandas as pd
+        >>> from vduq.datasets import write_table
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_table(pd.DataFrame({"note": ["=1+1"]}), f"{folder}/notes.csv")
+        ...     pathlib.Path(folder, "notes.csv").read_text(encoding="utf-8-sig").split()
+        ['note', "'=1+1"]
     """
     suffix = Path(path).suffix.lower()
     checks.one_of("the suffix of the file to write", suffix, WRITTEN_SUFFIXES)
@@ -121,7 +149,20 @@ def write_table(table: pd.DataFrame, path: PathLike, *, sep: str = ",", decimal:
 
 
 def split_target(frame: pd.DataFrame, target: str, ignore: Sequence[str] = ()) -> tuple[pd.DataFrame, pd.Series]:
-    """Return the input columns and the target column. An unknown name lists the columns that there are."""
+    """Return the input columns and the target column. An unknown name lists the columns that there are.
+
+    Args:
+        frame: The table.
+        target: The column to predict.
+        ignore: Columns to leave out.
+
+    Example:
+        >>> import pandas as pd
+        >>> from vduq.datasets import split_target
+        >>> X, y = split_target(pd.DataFrame({"id": [1], "area": [50], "price": [9]}), "price", ignore=["id"])
+        >>> list(X), y.name
+        (['area'], 'price')
+    """
     require_columns(frame, [target], "target")
     require_columns(frame, ignore, "ignore")
     return frame.drop(columns=[target, *ignore]), frame[target]

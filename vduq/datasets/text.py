@@ -21,6 +21,11 @@ def clinc150(
         split: ``"train"`` (15,000 requests), ``"validation"`` (3,000) or ``"test"`` (4,500).
         out_of_scope: Return that split's requests which fit no intent (100, 100 or 1,000). Their label is -100.
         root: The data folder.
+
+    Example:
+        >>> from vduq.datasets import clinc150
+        >>> len(clinc150("validation")[0])
+        3000
     """
     checks.one_of("split", split, _SPLITS)
     path = locate("clinc150", "clinc150/data_full.json", root)

@@ -37,7 +37,29 @@ class Outcome:
 
 @dataclass
 class Record:
-    """One run's outcome, and how it was made."""
+    """One run's outcome, and how it was made.
+
+    Attributes:
+        study: The study's name.
+        study_version: It rises when a change of code makes older records stale.
+        scale: Such as ``"book"``.
+        configuration: The run's problem, method, seed and settings.
+        seed: The seed again.
+        metrics: The numbers that it measured.
+        arrays: Small arrays for figures.
+        counts: Numbers of rows.
+        hardware: The processor, the device and the threads.
+        versions: Of Python and the libraries.
+        commit: Of vduq, if it ran in a clone.
+        seconds: The elapsed time.
+        cpu_seconds: The processor time.
+
+    Example:
+        >>> from vduq import experiments
+        >>> records = experiments.load_records("toy", only=["moons", "softmax"])
+        >>> records[0].configuration["problem"], records[0].scale
+        ('moons', 'book')
+    """
 
     study: str
     study_version: int
@@ -61,7 +83,20 @@ class Record:
 
 
 def read_record(path: PathLike) -> Record:
-    """Read a record written by this or any earlier release."""
+    """Read a record written by this or any earlier release.
+
+    Args:
+        path: The record's JSON file.
+
+    Example:
+        >>> from vduq import experiments
+        >>> records = experiments.load_records("toy", only=["moons", "softmax"])
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     records[0].write(f"{folder}/run.json")
+        ...     experiments.read_record(f"{folder}/run.json") == records[0]
+        True
+    """
     try:
         content = json.loads(Path(path).read_bytes())
     except ValueError as error:

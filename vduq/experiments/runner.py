@@ -23,12 +23,14 @@ from vduq import checks, state
 from vduq.experiments import records
 from vduq.experiments.records import Configuration, Record
 from vduq.files import PathLike
+from vduq.stored import stored_results
 
 STUDIES = (
     "toy",
     "uci",
     "tables",
     "cifar10",
+    "trained_networks",
     "causal",
     "decisions",
     "vadam_benchmarks",
@@ -44,7 +46,16 @@ SCALES = ("book", "medium", "gpu", "paper")
 
 
 class MissingRecordsError(FileNotFoundError):
-    """A study has not been run, or not to its end, at the scale that was asked for."""
+    """A study has not been run, or not to its end, at the scale that was asked for.
+
+    Example:
+        >>> from vduq import experiments
+        >>> try:
+        ...     experiments.load_records("toy", results_dir="no results")
+        ... except experiments.MissingRecordsError as error:
+        ...     print("vduq run toy" in str(error))
+        True
+    """
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,7 @@ def run_study(
     Args:
         study: One of ``STUDIES``.
         scale: ``"book"``, ``"medium"``, ``"gpu"`` or ``"paper"``, where the study has it.
-        results_dir: Where records go. By default, the checkout's ``results``.
+        results_dir: Where records go. By default ``results``, in the clone or else in the current folder.
         only: Problems or methods to keep. Naming some of each keeps their combinations.
         jobs: Runs at a time.
         threads: CPU threads for each run.
@@ -85,6 +96,13 @@ def run_study(
 
     Raises:
         RuntimeError: If any run failed. The others are finished first.
+
+    Example:
+        >>> from vduq.experiments import run_study
+        >>> from vduq.stored import stored_results
+        >>> records = run_study("toy", only=["moons", "softmax"], results_dir=stored_results())
+        >>> len(records)  # These have all been run, so their records are only read.
+        10
     """
     checks.whole_number("jobs", jobs)
     checks.whole_number("threads", threads)
@@ -119,9 +137,24 @@ def run_study(
 def load_records(
     study: str, scale: str = "book", results_dir: PathLike | None = None, *, only: Collection[str] = ()
 ) -> list[Record]:
-    """Return the stored records of a study. All must be there, so that no table rests on a lucky subset."""
+    """Return the stored records of a study. All must be there, so that no table rests on a lucky subset.
+
+    Args:
+        study: One of ``STUDIES``.
+        scale: The scale that was run.
+        results_dir: Where the records are. By default ``results``, or else those that come with the package.
+        only: Problems or methods to keep.
+
+    Example:
+        >>> from vduq.experiments import load_records
+        >>> len(load_records("toy", only=["moons", "softmax"]))
+        10
+    """
     planned = _plan(study, scale, results_dir, only)
     missing = [path for path in planned if not path.exists()]
+    if missing and not results_dir:
+        with suppress(MissingRecordsError):
+            return load_records(study, scale, stored_results(), only=only)
     if missing:
         raise MissingRecordsError(
             f"{len(missing)} of {len(planned)} records are missing from {missing[0].parent}; "

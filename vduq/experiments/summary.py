@@ -10,7 +10,17 @@ from vduq.experiments.records import Record
 
 
 def to_frame(records: Sequence[Record]) -> pd.DataFrame:
-    """Return one row per run: its problem, method and seed, and its metrics."""
+    """Return one row per run: its problem, method and seed, and its metrics.
+
+    Args:
+        records: The runs.
+
+    Example:
+        >>> from vduq import experiments
+        >>> records = experiments.load_records("toy", only=["moons", "softmax"])
+        >>> list(experiments.to_frame(records))[:4]
+        ['problem', 'method', 'seed', 'accuracy']
+    """
     keys = ("problem", "method", "seed")
     return pd.DataFrame([{key: record.configuration[key] for key in keys} | record.metrics for record in records])
 
@@ -25,6 +35,12 @@ def summarise(
         metrics: The heading of each metric to show.
         spread: ``"std"`` for the standard deviation, or ``"sem"`` for the standard error of the mean.
         digits: Decimal places.
+
+    Example:
+        >>> from vduq import experiments
+        >>> records = experiments.load_records("toy", only=["moons", "softmax"])
+        >>> experiments.summarise(records, {"accuracy": "test accuracy"}, digits=1).iloc[0, 0]
+        '1.0 ± 0.0'
     """
     checks.one_of("spread", spread, ("std", "sem"))
     groups = to_frame(records).groupby(["problem", "method"], sort=False)[list(metrics)]
@@ -37,7 +53,20 @@ def summarise(
 
 
 def stacked(records: Sequence[Record], name: str, problem: str, method: str) -> np.ndarray:
-    """Return a metric or an array of one method on one problem, with the seeds along the first axis."""
+    """Return a metric or an array of one method on one problem, with the seeds along the first axis.
+
+    Args:
+        records: The runs.
+        name: The metric or the array.
+        problem: The problem to take.
+        method: The method to take.
+
+    Example:
+        >>> from vduq import experiments
+        >>> records = experiments.load_records("toy", only=["moons", "softmax"])
+        >>> experiments.stacked(records, "accuracy", "moons", "softmax").shape
+        (10,)
+    """
     chosen = [
         each for each in records if (each.configuration["problem"], each.configuration["method"]) == (problem, method)
     ]
@@ -47,7 +76,17 @@ def stacked(records: Sequence[Record], name: str, problem: str, method: str) -> 
 
 
 def provenance(records: Sequence[Record]) -> str:
-    """Say in a sentence where a table's numbers come from."""
+    """Say in a sentence where a table's numbers come from.
+
+    Args:
+        records: Runs of one study.
+
+    Example:
+        >>> from vduq import experiments
+        >>> records = experiments.load_records("toy", only=["moons", "softmax"])
+        >>> experiments.provenance(records)[:40]
+        'Stored results: 10 runs of the toy study'
+    """
     first = records[0]
     machines = {
         record.hardware["processor"] if record.hardware["device"] == "cpu" else record.hardware["device"]

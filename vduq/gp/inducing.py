@@ -48,6 +48,13 @@ class InducingPointGP(ApproximateGP):
         jitter: Added to every prior variance. By default 1e-4 in single precision and 1e-6 in double. It is part
             of the model, so converting the model's precision later does not change it.
         shared: Give all outputs one kernel and one :math:`S`. A step then costs one factorisation, not one for each.
+
+    Example:
+        >>> import torch
+        >>> from vduq.gp import InducingPointGP
+        >>> mean, variance = InducingPointGP(torch.randn(5, 2), num_outputs=3).marginals(torch.randn(10, 2))
+        >>> mean.shape
+        torch.Size([3, 10])
     """
 
     def __init__(

@@ -103,6 +103,12 @@ class MLP(_DenseNetwork):
         depth: The number of layers.
         activation: ``"relu"``, ``"elu"`` or ``"tanh"``.
         dropout: The share of each layer's activations to drop in training.
+
+    Example:
+        >>> import torch
+        >>> from vduq.networks import MLP
+        >>> MLP(3, width=16)(torch.zeros(5, 3)).shape
+        torch.Size([5, 16])
     """
 
     def __init__(

@@ -22,6 +22,12 @@ class ReversibleMLP(nn.Module):
         depth: The number of blocks.
         spectral_bound: :math:`\kappa`, below 1.
         power_iterations: Updates of each norm's estimate per training step.
+
+    Example:
+        >>> import torch
+        >>> from vduq.networks import ReversibleMLP
+        >>> ReversibleMLP(3, width=8)(torch.zeros(5, 3)).shape
+        torch.Size([5, 8])
     """
 
     def __init__(

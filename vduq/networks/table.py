@@ -24,6 +24,12 @@ class TableNetwork(nn.Module):
         width: Hidden units in each branch.
         depth: The number of blocks.
         spectral_bound: The cap on every layer's largest singular value; ``None`` leaves them free.
+
+    Example:
+        >>> import torch
+        >>> from vduq.networks import TableNetwork
+        >>> TableNetwork(3)(torch.zeros(5, 3)).shape  # The columns, and eight spare features.
+        torch.Size([5, 11])
     """
 
     def __init__(
@@ -60,6 +66,12 @@ class NoiseNetwork(nn.Module):
         in_features: The size of the features.
         num_targets: The number of targets.
         width: Hidden units.
+
+    Example:
+        >>> import torch
+        >>> from vduq.networks import NoiseNetwork
+        >>> NoiseNetwork(3, num_targets=1)(torch.randn(5, 3)).abs().max().item()
+        0.0
     """
 
     def __init__(self, in_features: int, num_targets: int, width: int = 16) -> None:

@@ -1,6 +1,7 @@
 """What the chapters use to check their papermill parameters and to record their numbers."""
 
 from vduq.notebook import rules
+from vduq.notebook.extras import require_extras
 from vduq.notebook.parameters import check_parameters, listed, output_path, table_options
 from vduq.notebook.recording import MIME_TYPE, record, record_figures, recorded
 
@@ -13,5 +14,6 @@ __all__ = [
     "record",
     "record_figures",
     "recorded",
+    "require_extras",
     "rules",
 ]

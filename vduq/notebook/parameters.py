@@ -39,6 +39,7 @@ def listed(text: str) -> list[str]:
 def table_options(namespace: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options of :func:`vduq.datasets.read_table` that a chapter's parameters stand for."""
     options = {name: None if namespace[name] == "" else namespace[name] for name in table if name != "ignore"}
+    options["sheet"] = namespace.get("sheet") or None
     # An ignored column is read as text, so that nothing in it can be ambiguous.
     text_columns = [*listed(namespace["text_columns"]), *listed(namespace["ignore"])]
     return options | {"na_values": listed(namespace["na_values"]), "text_columns": text_columns}

@@ -23,6 +23,12 @@ class Drift:
         p_value: Below 0.05 for at most one in twenty ordinary batches, whatever their size.
         flagged_share: The share of the batch whose familiarity is below 0.05.
         rows: The size of the batch.
+
+    Example:
+        >>> import torch, vduq
+        >>> guarded = vduq.guard(torch.nn.Linear(8, 3), torch.randn(200, 8), torch.randn(200, 8), progress=False)
+        >>> guarded.drift(torch.randn(100, 8) + 1).p_value < 0.01
+        True
     """
 
     p_value: float

@@ -37,6 +37,12 @@ class Guarded:
         novelty: A score that keeps growing as an input gets stranger.
         familiarity: The share of ordinary rows that are at least as strange. It is a p-value, so ``familiarity < 0.05``
             flags 5% of the rows that come from the same source as the held-out ones.
+
+    Example:
+        >>> import torch, vduq
+        >>> guarded = vduq.guard(torch.nn.Linear(8, 3), torch.randn(200, 8), torch.randn(200, 8), progress=False)
+        >>> guarded.predict(torch.randn(5, 8)).familiarity.shape
+        torch.Size([5])
     """
 
     novelty: Tensor
@@ -76,9 +82,20 @@ class Guard(Predictor):
 
     It shares the network, and refuses to predict once that has been trained further.
 
+    Args:
+        model: The guarded model.
+        inner: Where to read its inner layers.
+        last: Where to read its last features.
+
     Attributes:
         layers: The names of the inner layers that it reads. ``""`` is the input, or the network's own output.
         calibration: The sorted novelty of the held-out rows that give the p-values.
+
+    Example:
+        >>> import torch, vduq
+        >>> guarded = vduq.guard(torch.nn.Linear(8, 3), torch.randn(200, 8), torch.randn(200, 8), progress=False)
+        >>> list(guarded.explain(torch.randn(5, 8)))
+        ['doubt', 'features', 'layers']
     """
 
     distances: Distances

@@ -40,11 +40,28 @@ class VariationalOptimizer(Optimizer):
 
     A non-finite loss or gradient raises ``FloatingPointError``, and leaves the weights and the state as they were.
 
+    Args:
+        params: Parameters, or groups of them.
+        defaults: The options of a group that does not set its own.
+
     Attributes:
         max_grad_norm: If the whole gradient is longer than this, the step shrinks in proportion. The curvature, and so
             the posterior's width, still comes from the gradient as it was.
         sampling: Whether the parameters now hold a draw.
         driven: Whether a trainer's callback makes the draws, so that ``step`` only runs its closure.
+
+    Example:
+        >>> import torch
+        >>> from vduq.optim import VariationalOptimizer
+        >>> from vduq.optim import Vadam
+        >>> weights = torch.zeros(2, requires_grad=True)
+        >>> optimizer = Vadam([weights], num_data=100, lr=0.1)
+        >>> for target in (9.0, 11.0):  # Two micro-batches, each with half of the loss.
+        ...     with optimizer.sample_weights():
+        ...         ((weights - target).square().sum() / 2).backward()
+        >>> _ = optimizer.step()
+        >>> weights.detach().round(decimals=1)
+        tensor([0.1000, 0.1000])
     """
 
     # The state that holds each weight's running curvature.

@@ -21,6 +21,16 @@ class VariationalCallback(TrainerCallback):
     :mod:`vduq.optim`. Its ``num_data`` counts what the loss averages over: rows, or tokens that have a label.
     Accumulation, mixed precision, DDP and ``max_grad_norm`` work; the last limits the step, and leaves the posterior's
     width alone.
+
+    Example:
+        >>> import tempfile, torch, transformers, vduq
+        >>> from vduq.optim.huggingface import VariationalCallback
+        >>> model = torch.nn.Linear(2, 2)  # Your Hugging Face model.
+        >>> optimizer = vduq.optim.IVON(model.parameters(), num_data=1000)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     arguments = transformers.TrainingArguments(folder, report_to="none")
+        ...     trainer = transformers.Trainer(model, arguments, optimizers=(optimizer, None))
+        >>> trainer.add_callback(VariationalCallback())
     """
 
     def __init__(self) -> None:

@@ -26,6 +26,17 @@ class IVON(VariationalOptimizer):
         clip: Bounds each weight's step before the learning rate is applied.
         num_draws: Weight draws per step.
         max_grad_norm: Shrinks the step when the gradient is longer than this, and leaves :math:`h` alone.
+
+    Example:
+        >>> import torch
+        >>> from vduq.optim import IVON
+        >>> weights = torch.zeros(2, requires_grad=True)
+        >>> optimizer = IVON([weights], num_data=100)
+        >>> with optimizer.sample_weights():
+        ...     (weights - 100).square().sum().backward()
+        >>> _ = optimizer.step()
+        >>> (weights > 0).tolist()
+        [True, True]
     """
 
     def __init__(

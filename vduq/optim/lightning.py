@@ -14,6 +14,11 @@ class VariationalCallback(Callback):
     Return an optimiser from :mod:`vduq.optim` in ``configure_optimizers``, and the **mean** negative log-likelihood
     of the batch in ``training_step``. Then pass ``Trainer(callbacks=[VariationalCallback()])``. Accumulation, mixed
     precision, DDP and ``gradient_clip_val`` work; the last limits the step, and leaves the posterior's width alone.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from vduq.optim.lightning import VariationalCallback
+        >>> trainer = Trainer(callbacks=[VariationalCallback()], accumulate_grad_batches=4, logger=False)
     """
 
     def __init__(self) -> None:

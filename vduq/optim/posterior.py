@@ -75,6 +75,16 @@ class WeightPosterior(AveragedOverWeights):
         optimizer: An optimiser from :mod:`vduq.optim`, built on the network's parameters.
         passes: The number of weight draws that a prediction averages.
         seed: Fixes those draws.
+
+    Example:
+        >>> import vduq
+        >>> x, y = vduq.datasets.two_moons(50)
+        >>> network = vduq.baselines.SoftmaxNetwork.from_data(vduq.networks.MLP(2, 8, 1), x, y)
+        >>> optimizer = vduq.optim.Vadam(network.parameters(), num_data=len(x))
+        >>> model = vduq.optim.WeightPosterior(network, optimizer)
+        >>> history = vduq.fit(model, x, y, optimizer=optimizer, epochs=2, progress=False)
+        >>> bool((model.predict(x).mutual_information > 0).all())
+        True
     """
 
     _fixed_stds: dict[str, Tensor]

@@ -101,7 +101,22 @@ def _can_fuse(parameter: Tensor, gradient: Tensor) -> bool:
 
 
 class Vprop(VariationalOptimizer):
-    """:class:`Vadam` without momentum or bias correction, as RMSprop is to Adam. ``beta`` is the scale's rate."""
+    """:class:`Vadam` without momentum or bias correction, as RMSprop is to Adam. ``beta`` is the scale's rate.
+
+    Args:
+        beta: The rate of the running mean of squared gradients. The other arguments are those of :class:`Vadam`.
+
+    Example:
+        >>> import torch
+        >>> from vduq.optim import Vprop
+        >>> weights = torch.zeros(2, requires_grad=True)
+        >>> optimizer = Vprop([weights], num_data=100)
+        >>> with optimizer.sample_weights():
+        ...     (weights - 100).square().sum().backward()
+        >>> _ = optimizer.step()
+        >>> (weights > 0).tolist()
+        [True, True]
+    """
 
     def __init__(
         self,
@@ -136,6 +151,25 @@ class VadaGrad(VariationalOptimizer):
 
     It is for optimisation and exploration, not inference: :math:`s \leftarrow s + \beta g^2` and
     :math:`\mu \leftarrow \mu - \alpha g/\sqrt{s}`, with :math:`s` starting at ``initial_precision``.
+
+    Args:
+        params: Parameters, or groups of them.
+        lr: The learning rate.
+        beta: How much each squared gradient adds to the precision.
+        initial_precision: The inverse variance at the start.
+        num_draws: Weight draws per step.
+        max_grad_norm: Shrinks the step when the gradient is longer than this.
+
+    Example:
+        >>> import torch
+        >>> from vduq.optim import VadaGrad
+        >>> weights = torch.zeros(2, requires_grad=True)
+        >>> optimizer = VadaGrad([weights], lr=0.1)
+        >>> with optimizer.sample_weights():
+        ...     (weights - 100).square().sum().backward()
+        >>> _ = optimizer.step()
+        >>> (weights > 0).tolist()
+        [True, True]
     """
 
     def __init__(

@@ -34,6 +34,19 @@ class VOGN(Vprop):
     :math:`\mu \leftarrow \mu - \alpha(Ng + \lambda\mu)/P`. Arguments are as for :class:`Vprop`.
 
     Rows must not interact, so batch normalisation and spectral layers must be in evaluation mode.
+
+    Args:
+        beta: The rate of the precision. The other arguments are those of :class:`Vadam`.
+
+    Example:
+        >>> import torch
+        >>> from vduq.optim import VOGN
+        >>> from vduq.baselines import PlainNetwork
+        >>> model = PlainNetwork(torch.nn.Linear(2, 1), 1, task="regression")
+        >>> optimizer = VOGN(model.parameters(), num_data=100)
+        >>> loss = optimizer.step(model, torch.randn(100, 2), torch.randn(100))
+        >>> optimizer.posterior_std()[0].shape
+        torch.Size([1, 2])
     """
 
     _waiting: tuple[tuple[_Loss, Batch], ...] = ()

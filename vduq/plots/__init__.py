@@ -1,7 +1,7 @@
 """The figures that the chapters share, in one colour-blind-safe style. Each function draws on the axes it is given."""
 
 from vduq.plots.animated import animation
-from vduq.plots.bars import named_bars
+from vduq.plots.bars import named_bars, named_dots
 from vduq.plots.classification import entropy_map, reliability_diagram, score_histograms
 from vduq.plots.curves import over_seeds
 from vduq.plots.images import image_rows
@@ -23,6 +23,7 @@ __all__ = [
     "error_bars",
     "image_rows",
     "named_bars",
+    "named_dots",
     "over_seeds",
     "panels",
     "plain",

@@ -14,7 +14,18 @@ _FRAMES_PER_SECOND, _FRAMES_OF_REST = 3, 8
 
 
 def animation(draw: Callable[[Any, Any], object], frames: Sequence[Any], *, columns: int = 1) -> Any:
-    """Return an image for a notebook to display, made by calling ``draw(axes, frame)`` on cleared axes."""
+    """Return an image for a notebook to display, made by calling ``draw(axes, frame)`` on cleared axes.
+
+    Args:
+        draw: Draws one frame.
+        frames: What ``draw`` receives, in order.
+        columns: The number of panels. With several, ``axes`` is an array.
+
+    Example:
+        >>> from vduq.plots import animation
+        >>> animation(lambda axes, slope: axes.plot([0, slope]), [1, 2]).data[:3]
+        b'GIF'
+    """
     from IPython.display import Image
 
     figure, axes = panels(columns)

@@ -27,6 +27,12 @@ def entropy_map(
         prediction: The prediction at those points.
         data: Training inputs and labels. The first few of each class are drawn.
         title: The panel's title.
+
+    Example:
+        >>> import torch, vduq
+        >>> (x, y), grid = vduq.datasets.two_moons(50), vduq.datasets.grid((-2, 3), (-2, 2), steps=10)
+        >>> model = vduq.VDUQ.from_data(torch.nn.Identity(), x, y, task="classification")
+        >>> image = vduq.plots.entropy_map(vduq.plots.panels()[1], grid, model.predict(grid), data=(x, y))
     """
     points, steps = flat(grid).reshape(-1, 2), math.isqrt(len(grid))
     (left, bottom), (right, top) = points.min(0), points.max(0)
@@ -43,7 +49,21 @@ def entropy_map(
 
 
 def reliability_diagram(axes: Axes, prediction: ClassificationPrediction, y: Any, *, bins: int = 10) -> None:
-    """Draw accuracy against confidence. A marker's area shows how many rows its bin holds."""
+    """Draw accuracy against confidence. A marker's area shows how many rows its bin holds.
+
+    Args:
+        axes: Where to draw.
+        prediction: A prediction of held-out rows.
+        y: Their labels.
+        bins: The number of bins of confidence.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> import torch, vduq
+        >>> prediction = vduq.ClassificationPrediction.from_draws(torch.randn(1, 99, 3).softmax(2), torch.zeros(99))
+        >>> plots.reliability_diagram(axes, prediction, torch.arange(99) % 3)
+    """
     confidence, accuracy, counts = (flat(values) for values in metrics.reliability(prediction, y, bins=bins))
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="calibrated")
     axes.scatter(confidence, accuracy, s=10 + 150 * counts / counts.max(), color=BLUE, label="model")
@@ -52,7 +72,19 @@ def reliability_diagram(axes: Axes, prediction: ClassificationPrediction, y: Any
 
 
 def score_histograms(axes: Axes, scores: Mapping[str, Any], *, name: str, bins: Any = 25) -> None:
-    """Draw the distribution of an uncertainty score on several sets of rows, as shares of each set."""
+    """Draw the distribution of an uncertainty score on several sets of rows, as shares of each set.
+
+    Args:
+        axes: Where to draw.
+        scores: Each set's scores, by its name.
+        name: The score's name.
+        bins: Their number, or their edges.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> plots.score_histograms(axes, {"usual": [0.1, 0.2], "strange": [0.2, 0.9]}, name="entropy")
+    """
     edges = np.histogram_bin_edges(np.concatenate([flat(values) for values in scores.values()]), bins)
     for number, (label, values) in enumerate(scores.items()):
         style = {"label": plain(label), "linewidth": 1.6, "linestyle": ("-", "--", ":", "-.")[number % 4]}

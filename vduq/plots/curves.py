@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import seaborn as sns
 from matplotlib.axes import Axes
 
 from vduq.plots.style import plain
@@ -11,11 +12,24 @@ _DASHES = ("-", "--", "-.", ":")
 
 
 def over_seeds(axes: Axes, x: Any, values: Any, label: str, *, spread: str = "range", **style: Any) -> None:
-    """Draw the mean of ``values``, ``(seeds, len(x))``, in a band: their ``"range"``, or one ``"sem"`` either side."""
+    """Draw the mean of ``values``, ``(seeds, len(x))``, in a band: their ``"range"``, or one ``"sem"`` either side.
+
+    Args:
+        axes: Where to draw.
+        x: Where the curve was measured.
+        values: One curve for each seed.
+        label: The curve's name in a legend.
+        spread: ``"range"``, or ``"sem"`` for the standard error of the mean.
+        style: Options of the line, such as ``color``.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> plots.over_seeds(axes, [1, 2, 3], [[5, 3, 2], [6, 2, 2]], "loss")
+    """
     values = np.asarray(values, dtype=float)
-    mean, error = values.mean(0), values.std(0) / np.sqrt(max(1, len(values) - 1))
-    low, high = {"range": (values.min(0), values.max(0)), "sem": (mean - error, mean + error)}[spread]
+    errorbar: Any = {"range": ("pi", 100), "sem": "se"}[spread]
     # Dashes tell the curves apart without colour.
     style.setdefault("linestyle", _DASHES[len(axes.lines) % len(_DASHES)])
-    (line,) = axes.plot(x, mean, label=plain(label), **style)
-    axes.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    style |= {"label": plain(label), "errorbar": errorbar, "err_kws": {"alpha": 0.15, "linewidth": 0}}
+    sns.lineplot(x=np.tile(x, len(values)), y=values.ravel(), ax=axes, legend=False, **style)

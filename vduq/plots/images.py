@@ -14,6 +14,16 @@ def image_rows(rows: Mapping[str, Tensor], xlabel: str, styles: Mapping[str, Any
     """Return a figure with one labelled strip for each batch ``(images, channels, height, width)``.
 
     ``styles`` holds ``imshow`` options by a strip's label.
+
+    Args:
+        rows: The batches, by label.
+        xlabel: Text below the last strip.
+        styles: Such as ``{"noise": {"cmap": "gray"}}``.
+
+    Example:
+        >>> import torch
+        >>> from vduq.plots import image_rows
+        >>> figure = image_rows({"noise": torch.rand(8, 3, 16, 16)}, "eight draws")
     """
     count = len(next(iter(rows.values())))
     figure, axes = plt.subplots(

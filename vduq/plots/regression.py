@@ -11,7 +11,21 @@ from vduq.predictions import RegressionPrediction
 
 
 def band(axes: Axes, x: Any, mean: Any, std: Any, *, data: tuple[Any, Any] | None = None, title: str = "") -> None:
-    """Draw a mean with two standard deviations either side, and the ``(x, y)`` training ``data``."""
+    """Draw a mean with two standard deviations either side, and the ``(x, y)`` training ``data``.
+
+    Args:
+        axes: Where to draw.
+        x: Positions along the line.
+        mean: The value at each.
+        std: Its standard deviation.
+        data: Points to draw on top.
+        title: The panel's title.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> plots.band(axes, [0, 1, 2], mean=[0, 1, 0], std=[0.1, 0.5, 1])
+    """
     x, mean, std = flat(x), flat(mean), flat(std)
     axes.fill_between(x, mean - 2 * std, mean + 2 * std, color=BLUE, alpha=0.22, linewidth=0, label="± 2 sd")
     axes.plot(x, mean, color=BLUE, linewidth=1.3, label="mean")
@@ -21,19 +35,60 @@ def band(axes: Axes, x: Any, mean: Any, std: Any, *, data: tuple[Any, Any] | Non
 def regression_band(
     axes: Axes, x: Any, prediction: RegressionPrediction, *, data: tuple[Any, Any] | None = None, title: str = ""
 ) -> None:
-    """Draw a prediction along one input, with a band that includes the noise."""
+    """Draw a prediction along one input, with a band that includes the noise.
+
+    Args:
+        axes: Where to draw.
+        x: The input at each row.
+        prediction: The prediction there.
+        data: Points ``(x, y)`` to draw on top.
+        title: The panel's title.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> import torch, vduq
+        >>> plots.regression_band(axes, [0, 1, 2], vduq.RegressionPrediction(*torch.rand(3, 3)))
+    """
     band(axes, x, prediction.mean, prediction.std, data=data, title=title)
 
 
 def samples(axes: Axes, x: Any, draws: Any, *, data: tuple[Any, Any] | None = None, title: str = "") -> None:
-    """Draw sampled functions, one per row of ``draws``."""
+    """Draw sampled functions, one per row of ``draws``.
+
+    Args:
+        axes: Where to draw.
+        x: Positions along the line.
+        draws: ``(functions, len(x))``.
+        data: Points ``(x, y)`` to draw on top.
+        title: The panel's title.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> plots.samples(axes, [0, 1, 2], [[0, 1, 0], [1, 1, 2]])
+    """
     for number, draw in enumerate(draws):
         axes.plot(flat(x), flat(draw), color=BLUE, alpha=0.45, linewidth=0.7, label=None if number else "samples")
     _finish(axes, flat(x), data, title)
 
 
 def error_bars(axes: Axes, y: Any, mean: Any, lower: Any, upper: Any, *, name: str = "target") -> None:
-    """Draw each row's interval and its true value, in order of the predicted mean, marking the misses."""
+    """Draw each row's interval and its true value, in order of the predicted mean, marking the misses.
+
+    Args:
+        axes: Where to draw.
+        y: The true values.
+        mean: The predicted ones.
+        lower: Each interval's lower end.
+        upper: Its upper end.
+        name: The target's name.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> plots.error_bars(axes, y=[1, 9], mean=[2, 4], lower=[0, 3], upper=[3, 6], name="price")
+    """
     order = flat(mean).argsort()
     y, mean, lower, upper = (flat(values)[order] for values in (y, mean, lower, upper))
     rank, missed = np.arange(len(y)), (y < lower) | (y > upper)
@@ -46,7 +101,19 @@ def error_bars(axes: Axes, y: Any, mean: Any, lower: Any, upper: Any, *, name: s
 
 
 def calibration_curve(axes: Axes, prediction: RegressionPrediction, y: Any) -> None:
-    """Draw the share of targets inside each central interval against the share that it should hold."""
+    """Draw the share of targets inside each central interval against the share that it should hold.
+
+    Args:
+        axes: Where to draw.
+        prediction: A prediction of held-out rows.
+        y: Their targets.
+
+    Example:
+        >>> from vduq import plots
+        >>> figure, axes = plots.panels()
+        >>> import torch, vduq
+        >>> plots.calibration_curve(axes, vduq.RegressionPrediction(*torch.ones(3, 100)), 1 + torch.randn(100))
+    """
     levels = np.linspace(0.05, 0.95, 19)
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="calibrated")
     axes.plot(levels, [metrics.coverage(prediction, y, level) for level in levels], ".-", color=BLUE, label="model")

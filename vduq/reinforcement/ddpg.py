@@ -23,6 +23,12 @@ class ExploringVadam(Vadam):
         params: The actor's parameters.
         lr: The learning rate.
         max_std: The largest standard deviation of a weight.
+
+    Example:
+        >>> import torch
+        >>> from vduq.reinforcement import ExploringVadam
+        >>> ExploringVadam([torch.zeros(2, requires_grad=True)], max_std=0.5).posterior_std()
+        [tensor([0.5000, 0.5000])]
     """
 
     def __init__(self, params: ParamsT, lr: float = 1e-4, *, max_std: float = 0.01) -> None:
@@ -67,6 +73,13 @@ class DDPG:
 
     Attributes:
         returns: The total reward of each training episode so far.
+
+    Example:
+        >>> from vduq.reinforcement import DDPG
+        >>> agent = DDPG("Pendulum-v1", hidden=(8, 8), batch_size=190)
+        >>> _ = agent.train_episode()
+        >>> len(agent.returns)
+        1
     """
 
     def __init__(

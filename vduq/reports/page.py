@@ -29,6 +29,16 @@ def write_html(report: PredictionReport | StudyReport, path: PathLike, cells: pd
         path: The file to write.
         cells: The table, whose cells are quoted as they stand here. Rows are numbered from 1 in its order.
         source: The table's name.
+
+    Example:
+        >>> import pathlib, tempfile, pandas as pd
+        >>> from vduq import reports
+        >>> table = pd.DataFrame({"area": range(30)}).eval("price = area ** 0.5")
+        >>> report = reports.PredictionReport(reports.Question.of(table, "price"))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     reports.write_html(report, f"{folder}/homes.html", table, "homes")
+        ...     "price" in pathlib.Path(folder, "homes.html").read_text(encoding="utf-8")
+        True
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vduq.reports"), autoescape=True, undefined=jinja2.StrictUndefined

@@ -29,6 +29,13 @@ class Question:
         control: The untreated arm.
         groups: The column by which to hold rows out, if any.
         notes: What was left out, in sentences.
+
+    Example:
+        >>> import pandas as pd
+        >>> from vduq.reports import Question
+        >>> question = Question.of(pd.DataFrame({"area": [50, 70, 90], "sold": ["yes", None, "no"]}), "sold")
+        >>> question.task, question.notes
+        ('classification', ['Rows without a target, left out: 1.'])
     """
 
     X: pd.DataFrame
@@ -96,6 +103,19 @@ def predictions(estimator: Any, X: pd.DataFrame, **deciding: Any) -> pd.DataFram
 
     ``deciding`` goes to :meth:`vduq.TreatmentEffectEstimator.decide`. An estimator from a release without a guard
     gives the prediction and its uncertainty alone.
+
+    Args:
+        estimator: Any of the three estimators, fitted.
+        X: The rows.
+        deciding: Such as ``confidence``, for a treatment-effect estimator.
+
+    Example:
+        >>> import pandas as pd
+        >>> from vduq.reports import predictions
+        >>> import vduq
+        >>> X = pd.DataFrame({"area": [50, 70, 90]})
+        >>> list(predictions(vduq.VDUQRegressor(random_state=0).fit(X, [1.5, 2.1, 2.7]), X))[0]
+        'prediction'
     """
     guarded = estimator.guard_ is not None
     if isinstance(estimator, TreatmentEffectEstimator):

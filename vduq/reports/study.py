@@ -34,6 +34,14 @@ class StudyReport:
         summary: The doubly robust average effects.
         people: Each row's effect, decision, overlap and propensity.
         notes: What was left out, in sentences.
+
+    Example:
+        >>> import numpy as np, pandas as pd
+        >>> from vduq.reports import Question, StudyReport
+        >>> table = pd.DataFrame({"age": np.linspace(20, 70, 40), "drug": np.arange(40) % 2})
+        >>> question = Question.of(table.assign(pain=table.age / 10 - 3 * table.drug), "pain", treatment="drug")
+        >>> StudyReport(question).summary.estimate.round().to_dict()
+        {'everyone': -3.0, 'treated': -3.0}
     """
 
     def __init__(

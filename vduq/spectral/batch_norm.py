@@ -31,6 +31,14 @@ class SpectralBatchNorm(SpectralLayer):
         bound: The cap.
         momentum: The weight of each batch in the running statistics. It is small because the cap is computed
             from them, and their noise would become noise in every weight.
+
+    Example:
+        >>> import torch
+        >>> from vduq.spectral import SpectralBatchNorm
+        >>> layer = torch.nn.BatchNorm1d(1)
+        >>> _ = layer.running_var.fill_(0.0001)  # It would stretch its input a hundredfold.
+        >>> round(SpectralBatchNorm(layer, bound=3.0).eval()(torch.ones(1, 1)).item(), 2)
+        3.0
     """
 
     running_mean: Tensor

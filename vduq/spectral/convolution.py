@@ -21,6 +21,14 @@ class SpectralConv(PowerIterationLayer):
         bound: The cap. A weight that is already within it is left as it is.
         input_size: The input's spatial size, such as ``(length,)`` or ``(height, width)``.
         power_iterations: Updates of the norm's estimate per training step.
+
+    Example:
+        >>> import torch
+        >>> from vduq.spectral import SpectralConv
+        >>> layer = torch.nn.Conv1d(1, 1, 1, bias=False)
+        >>> _ = torch.nn.init.constant_(layer.weight, 10.0)
+        >>> round(SpectralConv(layer, 2.0, input_size=(1,))(torch.ones(1, 1, 1)).item(), 2)
+        2.0
     """
 
     def __init__(self, layer: _ConvNd, bound: float, input_size: tuple[int, ...], power_iterations: int = 1) -> None:

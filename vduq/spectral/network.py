@@ -100,6 +100,19 @@ def refresh_batch_norm(module: nn.Module, x: Data, *, batch_size: int = 128) -> 
 
     Capping a trained network rescales its layers, which makes those statistics wrong. A slow running average
     would take hundreds of steps to recover, and the batch-norm cap is computed from it.
+
+    Args:
+        module: The network, which is changed in place.
+        x: Training inputs.
+        batch_size: Rows per pass.
+
+    Example:
+        >>> import torch
+        >>> from vduq.spectral import refresh_batch_norm
+        >>> layer = torch.nn.BatchNorm1d(1)
+        >>> refresh_batch_norm(layer, torch.tensor([[4.0], [6.0]]))
+        >>> layer.running_mean
+        tensor([5.])
     """
     checks.whole_number("batch_size", batch_size, minimum=2)
     place = Placement.of(module)
@@ -117,7 +130,17 @@ def refresh_batch_norm(module: nn.Module, x: Data, *, batch_size: int = 128) -> 
 
 
 def fold(module: nn.Module) -> nn.Module:
-    """Return a copy of ``module`` in which plain torch layers, holding the normalised weights, replace ours."""
+    """Return a copy of ``module`` in which plain torch layers, holding the normalised weights, replace ours.
+
+    Args:
+        module: A constrained network. It is left as it is.
+
+    Example:
+        >>> import torch
+        >>> from vduq.spectral import constrain, fold
+        >>> fold(constrain(torch.nn.Linear(2, 3), 1.0, torch.zeros(1, 2)))
+        Linear(in_features=2, out_features=3, bias=True)
+    """
     copied = copy.deepcopy(module)
     for kind in (SpectralAttention, SpectralLayer):
         copied = _replace(copied, lambda _, part, kind=kind: part.folded() if isinstance(part, kind) else part)  # type: ignore[misc]
@@ -139,6 +162,14 @@ def lipschitz_constants(module: nn.Module, example_input: Data = None) -> dict[s
 
     Returns:
         Each layer's constant by its name.
+
+    Example:
+        >>> import torch
+        >>> from vduq.spectral import lipschitz_constants
+        >>> network = torch.nn.Sequential(torch.nn.Linear(4, 4))
+        >>> _ = torch.nn.init.ones_(network[0].weight)
+        >>> round(lipschitz_constants(network)["0"], 3)
+        4.0
     """
     sizes = {} if example_input is None else _input_sizes(module, example_input)
     constants = {}

@@ -25,6 +25,10 @@ _METADATA_KEY = "vduq"
 def save(model: Any, path: PathLike) -> None:
     """Write a :class:`vduq.VDUQ` model, a guard, a weight posterior or a fitted estimator to one file, atomically.
 
+    Args:
+        model: What to write.
+        path: The file, usually named ``*.vduq``. One that exists is replaced.
+
     Example:
         >>> import pathlib, tempfile, vduq
         >>> regressor = vduq.VDUQRegressor(random_state=0).fit([[0], [1], [2]], [1.0, 3.0, 5.0])
@@ -77,8 +81,21 @@ def load(
         noise_model: Your own noise network.
         device: Where to put the model.
 
+    Returns:
+        What was saved: a model, a guard, a weight posterior or an estimator.
+
     Raises:
         ValueError: If the file is truncated, foreign or from a newer release, or a part is missing or does not fit.
+
+    Example:
+        >>> import tempfile, torch, vduq
+        >>> x, y = vduq.datasets.two_moons(50)
+        >>> model = vduq.VDUQ.from_data(torch.nn.Linear(2, 4), x, y, task="classification")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     vduq.save(model, f"{folder}/moons.vduq")
+        ...     loaded = vduq.load(f"{folder}/moons.vduq", features=torch.nn.Linear(2, 4))
+        >>> torch.equal(loaded.predict(x).probs, model.predict(x).probs)
+        True
     """
     header, tensors = _read(Path(path).expanduser())
     checks.device("device", device, float64=any(each.dtype == torch.float64 for each in tensors.values()))

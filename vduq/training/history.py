@@ -13,6 +13,13 @@ class History:
         seconds: The time that each epoch took, validation included.
         best_epoch: The index of the lowest validation loss.
         stopped_early: Whether patience or the callback ended the run.
+
+    Example:
+        >>> import vduq
+        >>> x, y = vduq.datasets.two_moons(50)
+        >>> model = vduq.VDUQ.from_data(vduq.networks.ResidualMLP(2, 8), x, y, task="classification")
+        >>> len(vduq.fit(model, x, y, epochs=3, progress=False).train_loss)
+        3
     """
 
     train_loss: list[float] = field(default_factory=list)

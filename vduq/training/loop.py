@@ -80,8 +80,19 @@ def fit(
             default it is drawn from torch's global generator.
         progress: Show a progress bar.
 
+    Returns:
+        The losses and the time of each epoch.
+
     Raises:
         FloatingPointError: If the loss stops being finite. The last checkpoint is kept.
+
+    Example:
+        >>> import vduq
+        >>> x, y = vduq.datasets.two_moons(200)
+        >>> model = vduq.VDUQ.from_data(vduq.networks.ResidualMLP(2, 16), x, y, task="classification")
+        >>> history = vduq.fit(model, x, y, epochs=10, lr=0.01, progress=False)
+        >>> history.train_loss[-1] < history.train_loss[0]
+        True
     """
     _check_options(model, epochs, batch_size, seed, autocast, progress)
     checks.flag("compile", compile)
@@ -158,7 +169,23 @@ def fit(
 
 
 def evaluate_loss(model: nn.Module, x: Data, y: Data = None, *, weight: Data = None, batch_size: int = 1024) -> float:
-    """Return the model's mean loss per row in evaluation mode, on arrays or a ``DataLoader``."""
+    """Return the model's mean loss per row in evaluation mode, on arrays or a ``DataLoader``.
+
+    Args:
+        model: Any module with a ``loss``.
+        x: Inputs, or a ``DataLoader``.
+        y: Targets, unless ``x`` holds them.
+        weight: How many rows each row counts as.
+        batch_size: Rows per pass.
+
+    Example:
+        >>> import torch
+        >>> from vduq.training import evaluate_loss
+        >>> from vduq.baselines import PlainNetwork
+        >>> coin = PlainNetwork(torch.nn.Identity(), 2, task="classification")
+        >>> round(evaluate_loss(coin, torch.zeros(4, 2), torch.tensor([0, 1, 0, 1])), 3)
+        0.693
+    """
     checks.whole_number("batch_size", batch_size)
     return _mean_loss(model, Batches(model, x, y, weight, batch_size), autocast=False)
 

@@ -60,7 +60,15 @@ def _kl_divergence(mean: Tensor, std: Tensor) -> Tensor:
 
 @dataclass(kw_only=True, eq=False)
 class CEVAE(DropoutMethod):
-    """Explains covariates, treatment and outcome by sixteen latent variables. Pixels must be from 0 to 1."""
+    """Explains covariates, treatment and outcome by sixteen latent variables. Pixels must be from 0 to 1.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import CEVAE
+        >>> train, test = simulated_study(rows=60)
+        >>> CEVAE(epochs=2, passes=5).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
+    """
 
     epochs: int = 1000
     dropout: float = 0.1

@@ -26,6 +26,13 @@ class BART(EffectMethod):
     Args:
         burn_in: Draws to discard.
         draws: Draws to keep.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import BART
+        >>> train, test = simulated_study(rows=60)
+        >>> BART(burn_in=2, draws=5).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
     """
 
     burn_in: int = 100
@@ -49,7 +56,15 @@ class BART(EffectMethod):
 
 @dataclass(kw_only=True, eq=False)
 class CausalForest(EffectMethod):
-    """EconML's ``CausalForestDML`` with its defaults (Athey et al., 2019)."""
+    """EconML's ``CausalForestDML`` with its defaults (Athey et al., 2019).
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import CausalForest
+        >>> train, test = simulated_study(rows=60)
+        >>> CausalForest().fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
+    """
 
     TAKES_IMAGES: ClassVar[bool] = False
 
@@ -68,7 +83,18 @@ class CausalForest(EffectMethod):
 
 @dataclass(kw_only=True, eq=False)
 class ExactGPs(EffectMethod):
-    """An independent :class:`vduq.baselines.ExactGP` for each arm. ``iterations`` are those of L-BFGS."""
+    """An independent :class:`vduq.baselines.ExactGP` for each arm. ``iterations`` are those of L-BFGS.
+
+    Args:
+        iterations: The most steps of L-BFGS for each arm.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import ExactGPs
+        >>> train, test = simulated_study(rows=60)
+        >>> ExactGPs(iterations=2).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
+    """
 
     TAKES_IMAGES: ClassVar[bool] = False
     iterations: int = 40

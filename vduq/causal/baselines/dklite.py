@@ -20,6 +20,13 @@ class DKLITE(EffectMethod):
     Args:
         steps: The most full-batch steps. Training stops sooner once the loss stops falling.
         lr: Adam's learning rate.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import DKLITE
+        >>> train, test = simulated_study(rows=60)
+        >>> DKLITE(steps=2).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
     """
 
     TAKES_IMAGES: ClassVar[bool] = False

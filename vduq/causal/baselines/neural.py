@@ -60,7 +60,15 @@ class _WithPropensity(_SharedRepresentation):
 
 @dataclass(kw_only=True, eq=False)
 class TLearner(DropoutMethod):
-    """One network for each arm, trained on that arm's rows alone."""
+    """One network for each arm, trained on that arm's rows alone.
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import TLearner
+        >>> train, test = simulated_study(rows=60)
+        >>> TLearner(epochs=2, passes=5).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
+    """
 
     def _fit(self, xt: Tensor, y: Tensor) -> None:
         self.networks_ = []
@@ -75,7 +83,15 @@ class TLearner(DropoutMethod):
 
 @dataclass(kw_only=True, eq=False)
 class TARNet(DropoutMethod):
-    """Three shared layers, and two more for each arm (Shalit et al., 2017)."""
+    """Three shared layers, and two more for each arm (Shalit et al., 2017).
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import TARNet
+        >>> train, test = simulated_study(rows=60)
+        >>> TARNet(epochs=2, passes=5).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
+    """
 
     def _network(self, xt: Tensor) -> OutcomeNetwork:
         return _SharedRepresentation(self.input_shape_, self.dropout, self.binary_)
@@ -83,7 +99,15 @@ class TARNet(DropoutMethod):
 
 @dataclass(kw_only=True, eq=False)
 class CFRMMD(DropoutMethod):
-    """TARNet with a penalty on the distance between the arms' mean representations (Shalit et al., 2017)."""
+    """TARNet with a penalty on the distance between the arms' mean representations (Shalit et al., 2017).
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import CFRMMD
+        >>> train, test = simulated_study(rows=60)
+        >>> CFRMMD(epochs=2, passes=5).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
+    """
 
     def _network(self, xt: Tensor) -> OutcomeNetwork:
         return _Balanced(self.input_shape_, self.dropout, self.binary_)
@@ -91,7 +115,15 @@ class CFRMMD(DropoutMethod):
 
 @dataclass(kw_only=True, eq=False)
 class Dragonnet(DropoutMethod):
-    """TARNet whose representation must also predict the treatment (Shi et al., 2019)."""
+    """TARNet whose representation must also predict the treatment (Shi et al., 2019).
+
+    Example:
+        >>> from vduq.datasets import simulated_study
+        >>> from vduq.causal.baselines import Dragonnet
+        >>> train, test = simulated_study(rows=60)
+        >>> Dragonnet(epochs=2, passes=5).fit(train.y, train.t, X=train.x).effect(test.x[:3]).shape
+        (3,)
+    """
 
     def _network(self, xt: Tensor) -> OutcomeNetwork:
         return _WithPropensity(self.input_shape_, self.dropout, self.binary_)

@@ -1,15 +1,15 @@
 """The pictures that chapters draw once, redrawn with other seeds so that their claims can have a verdict.
 
-A run executes a chapter of the checkout with papermill, and keeps the numbers that the chapter records.
+A run executes a chapter with papermill, and keeps the numbers that the chapter records.
 """
 
 import tempfile
 from pathlib import Path
 
-import vduq
 from vduq.experiments.records import Configuration, Outcome
 from vduq.experiments.runner import Context
 from vduq.notebook import recorded
+from vduq.stored import stored_notebooks
 
 VERSION = 1
 SCALES = ("book",)
@@ -28,9 +28,7 @@ def run(configuration: Configuration, context: Context) -> Outcome:
     """Execute one chapter with one seed."""
     import papermill
 
-    source = Path(vduq.__file__).parent.with_name("notebooks") / f"{configuration['problem']}.ipynb"
-    if not source.exists():
-        raise FileNotFoundError(f"{source} is missing: this study needs vduq installed from a clone, with --editable")
+    source = stored_notebooks() / f"{configuration['problem']}.ipynb"
     parameters = {"seed": configuration["seed"], "device": context.device}
     with tempfile.TemporaryDirectory() as folder:
         notebook = papermill.execute_notebook(source, Path(folder, "out.ipynb"), parameters, progress_bar=False)
