@@ -30,15 +30,16 @@ def configurations(scale: str) -> list[Configuration]:
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:
-    """Train one network, and write its weights beside its record."""
+    """Train one network, write its weights in half precision beside its record, and score those."""
     (images, labels), (test_images, test_labels) = datasets.cifar10("train"), datasets.cifar10("test")
     x, y = datasets.standardise(images.to(context.device)), labels.to(context.device)
     folder = context.checkpoint.parent.parent
     model, seconds = cifar10.trained_network(configuration, x, y, folder)
-    found = {"accuracy": accuracy(model.predict(datasets.standardise(test_images)), test_labels)}
     with atomic_path(_weights_file(configuration, folder)) as partial:
-        weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+        weights = {name: tensor.cpu().contiguous() for name, tensor in model.half().state_dict().items()}
         partial.write_bytes(safetensors.torch.save(weights))
+    model = load(configuration["method"], folder)
+    found = {"accuracy": accuracy(model.predict(datasets.standardise(test_images)), test_labels)}
     return Outcome(found | {"seconds_per_epoch": seconds}, {"train": len(labels), "test": len(test_labels)})
 
 
