@@ -15,10 +15,19 @@
 # %% [markdown]
 # # Active learning: which rows to label
 #
-# Images are cheap and labels are dear. If you can pay for only fifty more, which should they be? Both sources name this
-# as a use for uncertainty, and neither tries it. The paper's Appendix D {cite:p}`vduq` adds that vDUQ's *joint*
-# posterior should help to choose a whole batch at once. This chapter tests both ideas on scikit-learn's 8×8 handwritten
-# digits.
+# Images are cheap and labels are dear. If you can pay for only fifty more, which should they be? Letting the model choose is called *active learning*. Both of this book's sources name it as a use for uncertainty, and neither tries it. This chapter does, on scikit-learn's 8×8 handwritten digits.
+#
+# In this chapter you will learn:
+#
+# - three rules for choosing rows to label;
+# - why the ten most uncertain rows can be worse than ten at random;
+# - how vDUQ's *joint* posterior chooses a varied batch, as the paper's Appendix D {cite:p}`vduq` suggests.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill active_learning.ipynb out.ipynb -p copies 1
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the split, the weights and the draws
@@ -27,8 +36,8 @@ copies: int = 3  # How often each image appears in the pool, with a little noise
 batch: int = 10  # Rows to label in each round
 steps: int = 100  # Training steps after each round
 kernel: str = "rbf"  # rbf, matern12, matern32, matern52 or rq
-results_dir: str = ""  # Where the stored study's records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -58,7 +67,7 @@ check_parameters(
 # whole functions drawn over the pool. vDUQ gives those from one pass through its network; Vadam needs a pass for each.
 #
 # The model starts from two labels for each digit. With so few, the prior would flatten every prediction, so each row
-# counts 100 times. That is a tempered posterior, not Bayes' rule.
+# counts 100 times. That is called *tempering*, and is not Bayes' rule.
 
 # %%
 import numpy as np
@@ -77,20 +86,31 @@ x, y, x_test, y_test = active_learning.digits(seed, copies)
 labelled = active_learning.first_of_each_class(y)
 known, pool = (x[labelled], y[labelled]), torch.nonzero(~labelled)[:, 0]
 
-features = ResidualMLP(64, width=64, depth=1, spectral_bound=3.0).to(device)
-model = vduq.VDUQ.from_data(
-    features, *known, task="classification", num_inducing=10, kernel=kernel, num_data=100 * len(known[1])
-)
-vduq.fit(model, *known, epochs=steps, lr=0.01, scheduler="one_cycle", progress=False)
 
+
+# %% [markdown]
+# The *pool* is the rows whose labels we could buy. First train on those that we have.
+
+# %%
+features = ResidualMLP(64, width=64, depth=1, spectral_bound=3.0).to(device)
+head = {"num_inducing": 10, "kernel": kernel, "num_data": 100 * len(known[1])}
+model = vduq.VDUQ.from_data(features, *known, task="classification", **head)
+training = {"epochs": steps, "lr": 0.01, "scheduler": "one_cycle", "progress": False}
+history = vduq.fit(model, *known, **training)
+
+# %% [markdown]
+# Each rule is then one line.
+
+# %%
 prediction = model.predict(x[pool])
+functions = model.sample_latent(x[pool], 200).softmax(2)
 batches = {
     "entropy": pool[prediction.entropy.topk(batch).indices.cpu()],
     "information": pool[prediction.mutual_information.topk(batch).indices.cpu()],
-    "joint": pool[select_batch(model.sample_latent(x[pool], 200).softmax(2), batch)],
+    "joint": pool[select_batch(functions, batch)],
 }
 
-# %% mystnb={"figure": {"caption": "The first batch that each rule would send to be labelled.", "name": "active-batches"}, "image": {"alt": "Three strips of small digits. The first two repeat the same few images; the third is more varied."}}
+# %% mystnb={"figure": {"caption": "The first batch that each rule would send to be labelled.", "name": "active-batches"}, "image": {"alt": "Three strips of small digits. The first two repeat the same few images; the third is more varied."}} tags=["hide-input"]
 strips = {name: x[rows].view(-1, 1, 8, 8) for name, rows in batches.items()}
 chosen = plots.image_rows(strips, "in order of choice", dict.fromkeys(strips, {"cmap": "gray_r", "clim": (0, 1)}))
 distinct = {name: len((rows % (len(x) // copies)).unique()) for name, rows in batches.items()}
@@ -140,18 +160,11 @@ for problem, kind in cases:
 pd.DataFrame(table).T
 
 # %% [markdown]
-# Choosing by uncertainty does not pay here, unless the batch is chosen jointly, and then only a little. The joint rule
-# gains {glue:text}`study_digits_vduq_joint:+.1f` points for vDUQ, which is within its error, and
-# {glue:text}`study_digits_vadam_joint:+.1f` for Vadam. So Appendix D is right that the joint posterior is the one to
-# use, but over these first fifty labels it barely beats random choice. With so few labels, vDUQ is also the less
-# accurate model, whichever rule chooses.
+# Choosing by uncertainty pays here only if the batch is chosen jointly. For vDUQ that rule gains {glue:text}`study_digits_vduq_joint:+.1f` points, and {glue:text}`study_repeated_vduq_joint:+.1f` when the pool has copies. For Vadam it gains {glue:text}`study_digits_vadam_joint:+.1f` and {glue:text}`study_repeated_vadam_joint:+.1f`. So Appendix D is right that the joint posterior is the one to use.
 #
-# ## A failure: the top ten are worse than any ten
+# ## A failure: the top ten can be worse than any ten
 #
-# Taking the ten most informative rows changes vDUQ's accuracy by {glue:text}`study_digits_vduq_information:+.1f`
-# points, and by {glue:text}`study_repeated_vduq_information:+.1f` when the pool has copies. The first figure shows why:
-# one doubt makes many rows uncertain, and a batch then buys the same lesson again and again. A random batch is at least
-# varied. Always keep random choice as a baseline, and never take the top of a score in batches.
+# When the pool has copies, taking the ten most informative rows changes vDUQ's accuracy by {glue:text}`study_repeated_vduq_information:+.1f` points, and Vadam's by {glue:text}`study_repeated_vadam_information:+.1f`. The first figure shows why: one gap in the model's knowledge makes many rows uncertain, and a batch then buys the same lesson again and again. A random batch is at least varied. Always keep random choice as a baseline, and never take the top of a score in batches.
 #
 # ## Things to try
 #
@@ -178,7 +191,8 @@ from vduq.networks import ResidualMLP
 torch.manual_seed(0)
 x, y = vduq.datasets.two_moons(500)
 known, pool = (x[:20], y[:20]), x[20:]
-model = vduq.VDUQ.from_data(ResidualMLP(2, width=32, depth=2), *known, task="classification")
+features = ResidualMLP(2, width=32, depth=2)
+model = vduq.VDUQ.from_data(features, *known, task="classification")
 vduq.fit(model, *known, epochs=100, lr=0.02, scheduler="one_cycle", progress=False)
-functions = model.sample_latent(pool, 200).softmax(2)
-print("Label these next:", pool[select_batch(functions, 4)].numpy().round(1), sep="\n")
+chosen = select_batch(model.sample_latent(pool, 200).softmax(2), 4)
+print("Label these next:", pool[chosen].numpy().round(1), sep="\n")

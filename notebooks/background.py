@@ -15,9 +15,20 @@
 # %% [markdown]
 # # Background: from an exact Gaussian process to vDUQ's head
 #
-# Where do vDUQ's error bars come from? This chapter follows Section 2 of the paper {cite:p}`vduq` in four steps: the
-# exact Gaussian process, inducing points, the ELBO that trains them, and deep kernels. On the way it writes the whole
-# head in about 30 lines, and checks that those lines equal the package's.
+# Where do vDUQ's error bars come from? They come from its last layer, the *head*, which is a Gaussian process. This chapter builds that head step by step, following Section 2 of the paper {cite:p}`vduq`.
+#
+# In this chapter you will learn:
+#
+# - how a Gaussian process turns distance from the data into uncertainty;
+# - how *inducing points* make it cheap enough to train in batches;
+# - what goes wrong when a network comes first;
+# - how to write the whole head in about 30 lines, which equal the package's.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill background.ipynb out.ipynb -p lengthscale 0.2
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the data and the initial weights
@@ -58,9 +69,12 @@ check_parameters(
 # \end{aligned}
 # $$ (exact-gp)
 #
-# Far from the data $k(z, X)$ vanishes, and the prior returns. That is the property that vDUQ wants to keep.
+# This is the *posterior*: what the model believes after seeing the data. Far from the data $k(z, X)$ vanishes, and the *prior*, what it believed before, returns. That is the property that vDUQ wants to keep.
 
-# %% mystnb={"figure": {"caption": "Functions drawn from the prior, and the exact posterior over the function, without the noise.", "name": "background-exact"}, "image": {"alt": "Left, five smooth random functions. Right, a band that is narrow at two clusters of data and wide elsewhere."}}
+# %% [markdown]
+# Our data are noisy points on a sine curve, in two clusters with a gap between them.
+
+# %%
 import math
 
 import pandas as pd
@@ -80,20 +94,30 @@ x = (side * (1 + 2.5 * torch.rand(n_points).to(**double)))[:, None]
 y = torch.sin(2 * x[:, 0]) + math.sqrt(noise) * torch.randn(n_points).to(**double)
 line = torch.linspace(-6, 6, 241, **double)[:, None]
 
+# %% [markdown]
+# Equation {eq}`exact-gp` is one linear solve. We also keep the *log evidence* $\log p(y)$, which is how probable the model finds the data.
 
+# %%
 def rbf(a, b, lengthscale, scale=1.0):
-    return scale * torch.exp(-(a[:, None] - b[None]).square().sum(2) / (2 * lengthscale**2))
+    squared_distances = (a[:, None] - b[None]).square().sum(2)
+    return scale * torch.exp(-squared_distances / (2 * lengthscale**2))
 
 
 covariance = rbf(x, x, lengthscale) + noise * torch.eye(n_points, **double)
 weights = torch.linalg.solve(covariance, rbf(x, line, lengthscale))
-exact_mean, exact_variance = weights.T @ y, 1 - (weights * rbf(x, line, lengthscale)).sum(0)
-log_evidence = torch.distributions.MultivariateNormal(torch.zeros_like(y), covariance).log_prob(y)
+exact_mean = weights.T @ y
+exact_variance = 1 - (weights * rbf(x, line, lengthscale)).sum(0)
 
-prior_root = torch.linalg.cholesky(rbf(line, line, lengthscale) + 1e-6 * torch.eye(len(line), **double))
+prior = torch.distributions.MultivariateNormal(torch.zeros_like(y), covariance)
+log_evidence = prior.log_prob(y)
+
+# %% mystnb={"figure": {"caption": "Functions drawn from the prior, and the exact posterior over the function, without the noise.", "name": "background-exact"}, "image": {"alt": "Left, five smooth random functions. Right, a band that is narrow at two clusters of data and wide elsewhere."}} tags=["hide-input"]
+on_line = rbf(line, line, lengthscale) + 1e-6 * torch.eye(len(line), **double)
+draws = torch.randn(5, len(line)).to(**double) @ torch.linalg.cholesky(on_line).T
 exact, (left, right) = plots.panels(2, sharey=True)
-plots.samples(left, line, torch.randn(5, len(line)).to(**double) @ prior_root.T, title="Prior")
-plots.band(right, line, exact_mean, exact_variance.sqrt(), data=(x, y), title="Posterior")
+plots.samples(left, line, draws, title="Prior")
+exact_std = exact_variance.sqrt()
+plots.band(right, line, exact_mean, exact_std, data=(x, y), title="Posterior")
 right.label_outer()
 legend = right.legend(loc="lower center", ncols=3)
 
@@ -114,15 +138,7 @@ legend = right.legend(loc="lower center", ncols=3)
 # \end{aligned}
 # $$ (sparse-gp)
 #
-# Training maximises the *evidence lower bound*, a sum over rows that minibatches can estimate:
-#
-# $$
-# \text{ELBO} = \sum_{i=1}^N \mathbb{E}_q \log p(y_i \mid f_i) - \mathrm{KL}\big(q(v) \,\Vert\, N(0, I)\big) \;\le\; \log p(y).
-# $$ (elbo)
-#
-# Equations {eq}`sparse-gp` and {eq}`elbo` are the whole head. A small *jitter* on the diagonal keeps the
-# factorisation stable.
-
+# In code, with a small *jitter* on the diagonal to keep the factorisation stable:
 
 # %%
 def head(z, Z, mu, R, c, lengthscale, scale, jitter=1e-6):
@@ -135,7 +151,16 @@ def head(z, Z, mu, R, c, lengthscale, scale, jitter=1e-6):
     doubt = (R.tril().T @ a).square().sum(0)
     return mean, unexplained + doubt
 
+# %% [markdown]
+# Training maximises the *evidence lower bound*, or ELBO. Its first term rewards fitting the data, and is a sum over rows that batches can estimate. Its second is the *KL divergence*, a measure of how far $q$ has moved from the prior:
+#
+# $$
+# \text{ELBO} = \sum_{i=1}^N \mathbb{E}_q \log p(y_i \mid f_i) - \mathrm{KL}\big(q(v) \,\Vert\, N(0, I)\big) \;\le\; \log p(y).
+# $$ (elbo)
+#
+# Both terms have closed forms. Equations {eq}`sparse-gp` and {eq}`elbo` are the whole head.
 
+# %%
 def kl_divergence(mu, R):
     """From N(mu, R R') to the standard normal."""
     trace = R.tril().square().sum()
@@ -143,18 +168,12 @@ def kl_divergence(mu, R):
     return (trace + mu.square().sum() - len(mu) - log_determinant) / 2
 
 
-def expected_log_likelihood(y, mean, variance, noise):
-    """The mean of log N(y | f, noise) when f is N(mean, variance)."""
-    squared_error = (y - mean).square() + variance
-    return -(squared_error / noise + math.log(2 * math.pi * noise)) / 2
-
-
 def elbo(z, y, noise, **gp):
-    """The bound for a whole training set."""
+    """The bound for a whole training set, with Gaussian noise."""
     mean, variance = head(z, **gp)
-    data_fit = expected_log_likelihood(y, mean, variance, noise).sum()
+    squared_error = (y - mean).square() + variance  # Its expectation under q.
+    data_fit = -(squared_error / noise + math.log(2 * math.pi * noise)).sum() / 2
     return data_fit - kl_divergence(gp["mu"], gp["R"])
-
 
 # %% [markdown]
 # ## The ELBO places the inducing points
@@ -164,13 +183,14 @@ def elbo(z, y, noise, **gp):
 # exact GP. Here they start evenly spread, with the kernel held fixed.
 
 
-# %% mystnb={"figure": {"caption": "Left: the sparse posterior, with its inducing points as triangles. Right: how far the ELBO lies below the exact log evidence during training.", "name": "background-sparse"}, "image": {"alt": "Left, a sparse GP's band beside the exact one. Right, three falling curves for different numbers of inducing points."}}
+# %%
 def train_sparse(m):
-    start = {"Z": torch.linspace(-3.5, 3.5, m)[:, None], "mu": torch.zeros(m), "R": torch.eye(m)}
-    learned = {name: value.to(**double).requires_grad_() for name, value in start.items()}
+    Z = torch.linspace(-3.5, 3.5, m)[:, None]
+    start = {"Z": Z, "mu": torch.zeros(m), "R": torch.eye(m)}
+    learned = {name: each.to(**double).requires_grad_() for name, each in start.items()}
     gp = {**learned, "c": 0.0, "lengthscale": lengthscale, "scale": 1.0}
-    optimizer = torch.optim.Adam(learned.values(), lr=0.05)
-    schedule, gaps = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps), []
+    optimizer, gaps = torch.optim.Adam(learned.values(), lr=0.05), []
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
         optimizer.zero_grad()
         gap = log_evidence - elbo(x, y, noise, **gp)
@@ -182,9 +202,10 @@ def train_sparse(m):
 
 
 runs = {m: train_sparse(m) for m in (num_inducing // 2, num_inducing, 2 * num_inducing)}
+
+# %% mystnb={"figure": {"caption": "Left: the sparse posterior, with its inducing points as triangles. Right: how far the ELBO lies below the exact log evidence during training.", "name": "background-sparse"}, "image": {"alt": "Left, a sparse GP's band beside the exact one. Right, three falling curves for different numbers of inducing points."}} tags=["hide-input"]
 gp = runs[num_inducing][0]
 mean, variance = head(line, **gp)
-
 sparse, (left, right) = plots.panels(2)
 plots.band(left, line, mean, variance.sqrt(), data=(x, y), title=f"{num_inducing} inducing points")
 exact_edges = exact_mean[:, None] + 2 * exact_variance.sqrt()[:, None] * torch.tensor([-1, 1], **double)
@@ -198,7 +219,7 @@ right.set(xlabel="step", ylabel="log evidence − ELBO (nats)")
 legend = right.legend()
 
 # %% [markdown]
-# The gap ends at {glue:text}`gap_few:.1f` nats with half as many inducing points, {glue:text}`gap_default:.1f` as
+# The gap is measured in *nats*, the unit of natural logarithms. It ends at {glue:text}`gap_few:.1f` with half as many inducing points, {glue:text}`gap_default:.1f` as
 # pictured, and {glue:text}`gap_many:.2f` with twice as many. It is never negative.
 #
 # ## Deep kernels
@@ -208,9 +229,9 @@ legend = right.legend()
 # $z = f_\theta(x)$, and trains $\theta$ on the same ELBO. The inducing points live in the space of $z$.
 #
 # A step shows what that buys, and what it costs. Below, the same head sits on no network, on a plain one, and on
-# vDUQ's capped residual one.
+# vDUQ's. That one is *residual*, so each block adds a change to its input, and it is *capped*, so no layer may stretch a distance by more than a set factor.
 
-# %% mystnb={"figure": {"caption": "One head on three feature extractors, fitted to a step. Bands are two standard deviations, noise included.", "name": "background-deep"}, "image": {"alt": "Three fits to a step function, with no network, a plain network and a capped residual network."}}
+# %%
 step_x = torch.linspace(-2, 2, n_points, **double)[:, None]
 step_y = step_x[:, 0].sign() + 0.1 * torch.randn(n_points).to(**double)
 networks = {
@@ -219,33 +240,39 @@ networks = {
     "vDUQ": ResidualMLP(1, 32, 4),
 }
 
+# %% [markdown]
+# `VDUQ.from_data` puts the head on a network, and `vduq.fit` trains the two together. `init="paper"` starts the head as the paper's Algorithm 1 does.
+
+# %%
+options = {"task": "regression", "kernel": "rbf", "num_inducing": num_inducing}
+training = {"epochs": 2 * steps, "batch_size": n_points, "lr": 0.03, "progress": False}
+models = {}
+for name, network in networks.items():
+    network.to(**double)
+    models[name] = vduq.VDUQ.from_data(network, step_x, step_y, init="paper", **options)
+    vduq.fit(models[name], step_x, step_y, scheduler="one_cycle", **training)
+
+# %% mystnb={"figure": {"caption": "One head on three feature extractors, fitted to a step. Bands are two standard deviations, noise included.", "name": "background-deep"}, "image": {"alt": "Three fits to a step function, with no network, a plain network and a capped residual network."}} tags=["hide-input"]
 deep, axes = plots.panels(3, sharey=True)
-models, rows = {}, {}
-wide = 2 * line
-for panel, (name, network) in zip(axes, networks.items(), strict=True):
-    model = vduq.VDUQ.from_data(
-        network.to(**double), step_x, step_y, task="regression", kernel="rbf", num_inducing=num_inducing, init="paper"
-    )
-    vduq.fit(
-        model, step_x, step_y, epochs=2 * steps, batch_size=n_points, lr=0.03, scheduler="one_cycle", progress=False
-    )
+wide, rows = 2 * line, {}
+for panel, (name, model) in zip(axes, models.items(), strict=True):
     prediction = model.predict(wide)
     plots.regression_band(panel, wide, prediction, data=(step_x, step_y), title=name)
     panel.label_outer()
-    models[name] = model
+    at_ends = prediction.epistemic_variance[[0, -1]]
     rows[name] = {
         "error on the step": metrics.rmse(model.predict(step_x), step_x.sign()),
-        "latent sd at the ends": prediction.epistemic_variance[[0, -1]].sqrt().mean().item(),
+        "latent sd at the ends": at_ends.sqrt().mean().item(),
     }
 
-# %%
+# %% tags=["hide-input"]
 comparison = pd.DataFrame(rows).T
 comparison.round(3)
 
 # %% [markdown]
 # With no network the error against the true step is {glue:text}`error_none:.2f`; the plain network brings it to
 # {glue:text}`error_plain:.2f`. It does so by squeezing each side of the step together, and the rest of the line
-# with it. At the ends of the picture its latent standard deviation is only {glue:text}`far_plain:.2f`, against
+# with it. At the ends of the picture its *latent* standard deviation, that of the function without the noise, is only {glue:text}`far_plain:.2f`, against
 # {glue:text}`far_none:.2f` with no network. This is *feature collapse*, the failure that vDUQ is built to prevent. The cap has a price: vDUQ's error is
 # {glue:text}`error_vduq:.2f`. But its standard deviation at the ends is {glue:text}`far_vduq:.2f`.
 #
@@ -264,8 +291,15 @@ trained = {
     "lengthscale": model.gp.covar_module.base_kernel.lengthscale[0],
     "scale": model.gp.covar_module.outputscale[0],
 }
+
+
+# %% [markdown]
+# Now compare the two, along the whole line.
+
+# %%
 our_mean, our_variance = head(model.features(wide), **trained)
-our_loss = -elbo(model.features(step_x), step_y, model.likelihood.noise.item(), **trained) / n_points
+learned_noise = model.likelihood.noise.item()
+our_loss = -elbo(model.features(step_x), step_y, learned_noise, **trained) / n_points
 package_mean, package_variance = model(wide)
 
 differences = {
@@ -273,10 +307,11 @@ differences = {
     "variance": (our_variance - package_variance).abs().max().item(),
     "loss": (our_loss - model.loss(step_x, step_y)).abs().item(),
 }
-print("Largest differences:", ", ".join(f"{name} {value:.0e}" for name, value in differences.items()))
+for name, difference in differences.items():
+    print(f"Largest difference in the {name}: {difference:.0e}")
 
 # %% [markdown]
-# For classification there is one such GP per class, all sharing $Z$. Their values are the logits, and the expectation
+# For classification there is one such GP per class, all sharing $Z$. Their values are the *logits*, which softmax turns into probabilities, and the expectation
 # in {eq}`elbo` is estimated from a few draws.
 #
 # ## Things to try
@@ -311,7 +346,8 @@ import vduq
 torch.manual_seed(0)
 x = torch.linspace(-2, 2, 100)[:, None]
 y = torch.sin(2 * x[:, 0]) + 0.1 * torch.randn(100)
-gp = vduq.VDUQ.from_data(torch.nn.Identity(), x, y, task="regression", kernel="rbf", num_inducing=10)
+gp = vduq.VDUQ.from_data(torch.nn.Identity(), x, y, task="regression", kernel="rbf")
 gp.likelihood.noise = 0.1**2
 gp.condition(x, y)
-print("Variance on the data, and far away:", gp.predict([[0.0], [10.0]]).epistemic_variance)
+near, far = gp.predict([[0.0], [10.0]]).epistemic_variance
+print(f"Variance on the data: {near:.4f}. Far away: {far:.4f}.")

@@ -15,11 +15,20 @@
 # %% [markdown]
 # # Choosing a method
 #
-# You have a classifier, and want to know when to distrust it. Which method should you use? Each paper answers on its
-# own benchmark, with its own tuning. This chapter gives ten methods the same network, data and budget, and tries the
-# one that joins this book's two sources: vDUQ with a feature extractor trained by Vadam.
+# You have a classifier, and want to know when to distrust it. Which method should you use? Each paper answers on its own benchmark, with its own tuning. This chapter gives ten methods the same network, data and budget. One of them joins this book's two sources: vDUQ with features trained by Vadam.
 #
-# It needs data: `python -m vduq data mnist`.
+# In this chapter you will learn:
+#
+# - how to compare any of the package's methods in one loop;
+# - which do best on familiar, shifted and unseen inputs, and at what cost;
+# - which to use for your own problem.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# vduq data mnist
+# papermill choosing_a_method.ipynb out.ipynb -p n_images 200
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the training sample and the weights
@@ -27,8 +36,8 @@ device: str = "cpu"  # Where to train, such as cpu or cuda
 n_images: int = 2000  # Training images of the live run
 steps: int = 600  # Training steps of 100 images
 kernel: str = "rbf"  # vDUQ's kernel in the live run, such as rbf or matern32
-results_dir: str = ""  # Where the stored study's records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -50,15 +59,12 @@ check_parameters(
 # Every model learns MNIST's digits 0 to 7 {cite:p}`mnist`, shrunk to 14×14 pixels, with two residual blocks of 128
 # units. Then it faces:
 #
-# 1. **Familiar digits.** Is it accurate, and are its probabilities right? The NLL scores both; the calibration error is
+# 1. **Familiar digits.** Is it accurate, and are its probabilities right? The NLL, or negative log-likelihood, scores both; the calibration error is
 # the mean gap between confidence and accuracy.
 # 2. **Rotated digits.** It will make mistakes. Does its confidence fall with its accuracy?
-# 3. **Unseen classes**, the digits 8 and 9. Can its doubt pick them out? The AUROC measures that.
-#
-# All the methods have the same interface, so one loop compares any of them. Here are three.
+# 3. **Unseen classes**, the digits 8 and 9. Can its uncertainty pick them out? The AUROC is the chance that one of them gets more than a familiar digit.
 
 # %%
-import numpy as np
 import pandas as pd
 import torch
 
@@ -73,23 +79,37 @@ task = comparison.load(n_images, seed)
 x, y = task.train
 
 
-def features(**options):
-    return ResidualMLP(x.shape[1], width=128, depth=2, **{"spectral_bound": None} | options).to(device)
 
 
+# %% [markdown]
+# Here are three of the methods. *MC dropout* {cite:p}`dropout` keeps dropping units at random when it predicts, and averages several passes.
+
+# %%
+def features(bound=None, dropout=0.0):
+    options = {"width": 128, "depth": 2, "spectral_bound": bound, "dropout": dropout}
+    return ResidualMLP(x.shape[1], **options).to(device)
+
+
+softmax = baselines.SoftmaxNetwork.from_data
+head = {"task": "classification", "num_inducing": 16, "kernel": kernel}
 models = {
-    "softmax": baselines.SoftmaxNetwork.from_data(features(), x, y),
-    "vduq": vduq.VDUQ.from_data(
-        features(spectral_bound=3.0), x, y, task="classification", num_inducing=16, kernel=kernel
-    ),
-    "dropout": baselines.MCDropout(baselines.SoftmaxNetwork.from_data(features(dropout=0.3), x, y), passes=16),
+    "softmax": softmax(features(), x, y),
+    "vduq": vduq.VDUQ.from_data(features(bound=3.0), x, y, **head),
+    "dropout": baselines.MCDropout(softmax(features(dropout=0.3), x, y), passes=16),
 }
-training = {"epochs": max(1, 100 * steps // n_images), "batch_size": 100, "scheduler": "one_cycle", "progress": False}
+
+# %% [markdown]
+# They all have the same interface, so one loop trains and scores them.
+
+# %%
+training = {"epochs": max(1, 100 * steps // n_images), "batch_size": 100, "lr": 0.01}
+training |= {"weight_decay": 1 / n_images, "scheduler": "one_cycle", "progress": False}
 live = {}
 for name, model in models.items():
-    vduq.fit(model, x, y, lr=0.01, weight_decay=1 / n_images, **training)
+    vduq.fit(model, x, y, **training)
     live[name] = comparison.evaluate(model, task)[0]
 
+# %% tags=["hide-input"]
 headings = {
     "accuracy": "accuracy",
     "nll": "NLL",
@@ -97,12 +117,13 @@ headings = {
     "shifted_nll": "NLL at 45°",
     "auroc_own": "AUROC, unseen",
 }
-pd.DataFrame(live).T[list(headings)].rename(index=comparison.NAMES, columns=headings).round(3)
+table = pd.DataFrame(live).T[list(headings)]
+table.rename(index=comparison.NAMES, columns=headings).round(3)
 
 # %% [markdown]
 # ## Ten methods, one budget
 #
-# In the stored study each method takes 600 steps, and tries three values of one setting on 2,000 validation images: its
+# The [CIFAR-10](cifar10.ipynb) chapter introduces SNGP, DUQ and DDU, and the [Vadam](vadam_vs_adam.ipynb) chapter the two optimisers. In the stored study each method takes 600 steps, and tries three values of one setting on 2,000 validation images: its
 # learning rate or, for DUQ, its length scale. The ensemble spends that five times. The methods that sample average 16
 # passes. Unseen classes are scored by entropy, except by DUQ's distance and DDU's density.
 #
@@ -130,23 +151,15 @@ columns = {
 }
 trade_offs, axes = plots.panels(4, height=3.8, sharey=True)
 for panel, (metric, label) in zip(axes, columns.items(), strict=True):
-    for row, method in enumerate(comparison.NAMES):
-        values = experiments.stacked(records, metric, "mnist_10000", method)
-        panel.scatter(values, np.full(len(values), row), s=20, color=plots.BLUE if "vduq" in method else plots.GREY)
-    panel.set(xlabel=label, ylabel="method", ylim=(len(comparison.NAMES) - 0.5, -0.5))
-    panel.set_yticks(range(len(comparison.NAMES)), comparison.NAMES.values())
-    panel.grid(axis="y", alpha=0.3)
+    values = {name: experiments.stacked(records, metric, "mnist_10000", method) for method, name in comparison.NAMES.items()}
+    plots.named_dots(panel, values, name=label)
+    panel.set(ylabel="method")
     panel.label_outer()
 
 # %% [markdown]
-# With 10,000 images the ensemble has the best NLL, {glue:text}`study_nll_ensemble:.3f`, and plain softmax is hard to
-# beat at {glue:text}`study_nll_softmax:.3f`. **vDUQ loses here**: its NLL is {glue:text}`study_nll_vduq:.3f`, and its
-# AUROC on unseen digits is {glue:text}`study_unseen_vduq:.2f` against softmax's {glue:text}`study_unseen_softmax:.2f`.
-# An 8 lies *between* the known digits, not far from them, so distance does not give it away. vDUQ gains where softmax
-# is overconfident. Under rotation its NLL is {glue:text}`study_shifted_vduq:.1f` against
-# {glue:text}`study_shifted_softmax:.1f`, and with 500 images {glue:text}`study_scarce_vduq:.2f` against
-# {glue:text}`study_scarce_softmax:.2f`. In both, another single-pass method gains more: SNGP under rotation, and DUQ
-# with few images.
+# With 10,000 images the ensemble has the best NLL, {glue:text}`study_nll_ensemble:.3f`. vDUQ comes next, at {glue:text}`study_nll_vduq:.3f`, from one pass, and plain softmax is not far behind at {glue:text}`study_nll_softmax:.3f`. On unseen digits no method stands out: vDUQ's AUROC is {glue:text}`study_unseen_vduq:.2f` against softmax's {glue:text}`study_unseen_softmax:.2f`. An 8 lies *between* the known digits, so distance does not give it away.
+#
+# vDUQ gains most where softmax is overconfident. Under rotation its NLL is {glue:text}`study_shifted_vduq:.1f` against {glue:text}`study_shifted_softmax:.1f`, and with 500 images {glue:text}`study_scarce_vduq:.2f` against {glue:text}`study_scarce_softmax:.2f`. In both, another single-pass method gains more: SNGP under rotation, and DUQ with few images.
 #
 # Joining the two sources does little. With Vadam training its features, vDUQ's NLL is
 # {glue:text}`study_scarce_vduq_vadam:.2f` with 500 images, which is a little better, and
@@ -175,15 +188,15 @@ legend = left.legend()
 #
 # | If | Use | Evidence |
 # |---|---|---|
+# | you have a trained network, and want to flag unfamiliar inputs | `vduq.guard` | [Unfamiliar inputs](unfamiliar_inputs.ipynb) |
 # | you want the best probabilities, and can pay five times | an ensemble | here, and [CIFAR-10](cifar10.ipynb) |
-# | test inputs are like the training inputs, and plentiful | plain softmax | here |
+# | you want nearly that, from one pass | vDUQ | here |
 # | you need a number with an error bar, or a treatment effect | vDUQ's estimators | [Quickstart](quickstart.ipynb), [Treatment effects](causal.ipynb) |
 # | inputs may lie far outside the data, in few dimensions | vDUQ | [Two moons](two_moons.ipynb) |
 # | inputs will drift, and you can afford one pass | SNGP, if you accept underconfidence on familiar ones | here |
-# | new classes resemble the old ones | not vDUQ; IVON, SNGP or an ensemble, for a small gain | here |
 # | labels are few | DUQ | here |
-# | you cannot change the network | IVON or Vadam, at one pass for each draw | here, and [Vadam](vadam_benchmarks.ipynb) |
-# | you choose what to label | a joint rule; a weight posterior did better than vDUQ | [Active learning](active_learning.ipynb) |
+# | you cannot change the network, and want a posterior | IVON or Vadam, at one pass for each draw | here, and [Vadam](vadam_benchmarks.ipynb) |
+# | you choose what to label | vDUQ with a joint rule | [Active learning](active_learning.ipynb) |
 #
 # ## Things to try
 #
@@ -211,7 +224,7 @@ record_figures(trade_offs=trade_offs, rotation=rotation)
 # %% [markdown]
 # ## Take it away
 #
-# Before trusting any method on your data, hold out a class and see whether its doubt finds it.
+# Before trusting any method on your data, hold out a class and see whether its uncertainty finds it.
 
 # %% tags=["take-away"]
 import torch
@@ -224,10 +237,12 @@ from vduq.networks import ResidualMLP
 torch.manual_seed(0)
 pixels, digits = load_digits(return_X_y=True)
 x, y, unseen = pixels[digits < 9] / 16, digits[digits < 9], pixels[digits == 9] / 16
+train, uncapped = (x[:1200], y[:1200]), ResidualMLP(64, spectral_bound=None)
 candidates = {
-    "softmax": baselines.SoftmaxNetwork.from_data(ResidualMLP(64, spectral_bound=None), x[:1200], y[:1200]),
-    "vDUQ": vduq.VDUQ.from_data(ResidualMLP(64), x[:1200], y[:1200], task="classification"),
+    "softmax": baselines.SoftmaxNetwork.from_data(uncapped, *train),
+    "vDUQ": vduq.VDUQ.from_data(ResidualMLP(64), *train, task="classification"),
 }
 for name, model in candidates.items():
-    vduq.fit(model, x[:1200], y[:1200], epochs=30, lr=0.02, scheduler="one_cycle", progress=False)
-    print(f"{name}: AUROC {metrics.auroc(model.predict(x[1200:]).entropy, model.predict(unseen).entropy):.2f}")
+    vduq.fit(model, *train, epochs=30, lr=0.02, scheduler="one_cycle", progress=False)
+    usual, strange = model.predict(x[1200:]), model.predict(unseen)
+    print(f"{name}: AUROC {metrics.auroc(usual.entropy, strange.entropy):.2f}")

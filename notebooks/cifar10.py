@@ -15,25 +15,35 @@
 # %% [markdown]
 # # CIFAR-10: images that do not belong
 #
-# A classifier of ten kinds of object is shown a house number. It must answer with one of the ten, but it could at least
-# be unsure. The paper's main table {cite:p}`vduq` asks how well each method's doubt separates such images from real
-# test images, and what that costs in accuracy. This chapter trains two small networks live, and then reads the whole
-# table from a stored study.
+# A classifier of ten kinds of object is shown a house number. It must answer with one of the ten, but it could at least be unsure. The paper's main table {cite:p}`vduq` asks how well each method's uncertainty separates such images from real test images, and what that costs in accuracy.
 #
-# It needs data: `python -m vduq data cifar10 svhn`.
+# In this chapter you will learn:
+#
+# - how to score a model on telling unfamiliar images apart;
+# - what a trained vDUQ is sure and unsure of;
+# - which of the paper's results hold on a small network;
+# - why the Gaussian process's variance is the wrong score on images.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# vduq data cifar10 svhn
+# papermill cifar10.ipynb out.ipynb -p retrain True
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the weights and the batch order
 device: str = "cpu"  # Where to train, such as cpu or cuda
-n_images: int = 8000  # Training images of the live run
+retrain: bool = False  # Train afresh. A change of seed or of the next six does too
+n_images: int = 8000  # Training images of a fresh run
 epochs: int = 4  # Passes over them
-width: int = 1  # Multiplies the live network's channels
+width: int = 1  # Multiplies a fresh network's channels
 spectral_bound: float = 3.0  # The cap on each convolution and batch-norm layer
 num_inducing: int = 10  # vDUQ's inducing points
 kernel: str = "rbf"  # rbf, matern12, matern32, matern52 or rq
 scale: str = "book"  # The scale of the stored study to show, book, gpu or paper
-results_dir: str = ""  # Where its records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -42,6 +52,7 @@ check_parameters(
     globals(),
     seed=rules.seed,
     device=rules.device,
+    retrain=rules.flag,
     n_images=rules.at_least(200, 50_000),
     epochs=rules.at_least(1),
     width=rules.at_least(1),
@@ -54,14 +65,9 @@ check_parameters(
 )
 
 # %% [markdown]
-# ## A short live run
+# ## Two trained networks
 #
-# Both models have a wide residual network {cite:p}`wrn`. One ends in a linear layer and softmax; the other is capped,
-# and ends in a Gaussian process. The unfamiliar images are house numbers from SVHN {cite:p}`svhn`, standardised as
-# CIFAR-10's {cite:p}`cifar` are.
-#
-# The score is the **AUROC**: the chance that a random unfamiliar image gets more doubt than a random familiar one.
-# Guessing gives 0.5.
+# Both models have a wide residual network {cite:p}`wrn`, or WRN. One ends in a linear layer and softmax. The other is capped, and ends in a Gaussian process. The familiar images are CIFAR-10's test set {cite:p}`cifar`, and the unfamiliar ones are house numbers from SVHN {cite:p}`svhn`.
 
 # %%
 import numpy as np
@@ -70,7 +76,7 @@ import torch
 
 import vduq
 from vduq import baselines, datasets, experiments, metrics, plots
-from vduq.experiments.studies import cifar10, image_scores
+from vduq.experiments.studies import cifar10, image_scores, trained_networks
 from vduq.networks import WideResNet
 from vduq.training import CropAndFlip
 
@@ -78,52 +84,76 @@ plots.use_style()
 torch.manual_seed(seed)
 images, labels = datasets.cifar10("train")
 x, y = datasets.standardise(images[:n_images]), labels[:n_images]
-(test_images, test_labels), (svhn_images, _) = datasets.cifar10("test"), datasets.svhn()
-familiar, unfamiliar = datasets.standardise(test_images[:2000]), datasets.standardise(svhn_images[:2000])
+test_images, test_labels = (each[:2000] for each in datasets.cifar10("test"))
+svhn_images = datasets.svhn()[0][:2000]
+familiar, unfamiliar = map(datasets.standardise, (test_images, svhn_images))
 
+# %% [markdown]
+# This is how to build and train either one. The head's values must grow to the size of logits, so the Gaussian process gets a higher learning rate than the network.
 
-def network(bound):
+# %%
+def train(method):
+    bound = spectral_bound if method == "vduq" else None
     features = WideResNet(10, width, spectral_bound=bound, dropout=0.0, patch=2)
-    return features.to(device, memory_format=torch.channels_last)
+    features.to(device, memory_format=torch.channels_last)
+    if method == "vduq":
+        head = {"num_inducing": num_inducing, "kernel": kernel, "init": "paper"}
+        model = vduq.VDUQ.from_data(features, x, y, task="classification", **head)
+        group = {"params": model.gp.parameters(), "lr": 0.1}
+    else:
+        model = baselines.SoftmaxNetwork.from_data(features, x, y)
+        group = {"params": model.head.parameters()}
+    adam = torch.optim.Adam([{"params": features.parameters()}, group], lr=0.01)
+    training = {"epochs": epochs, "batch_size": 64, "augment": CropAndFlip(0)}
+    training |= {"optimizer": adam, "scheduler": "one_cycle", "progress": False}
+    vduq.fit(model, x, y, **training)
+    return model
 
+# %% [markdown]
+# A good classifier takes minutes to train, and seconds give a poor one. So the package comes with both networks, trained on all 50,000 images as the `book` column below describes. They are used unless you set `retrain`, or change a parameter of the training.
 
-models = {
-    "softmax": baselines.SoftmaxNetwork.from_data(network(None), x, y),
-    "vduq": vduq.VDUQ.from_data(
-        network(spectral_bound), x, y, task="classification", num_inducing=num_inducing, kernel=kernel, init="paper"
-    ),
-}
+# %%
+settings = (seed, n_images, epochs, width, spectral_bound, num_inducing, kernel)
+if retrain or settings != (0, 8000, 4, 1, 3.0, 10, "rbf"):
+    models = {name: train(name) for name in ("softmax", "vduq")}
+    print(f"Trained afresh, on {n_images:,} images for {epochs} epochs.")
+else:
+    models = {name: trained_networks.load(name) for name in ("softmax", "vduq")}
+    print("Loaded the networks that come with the package.")
+
+# %% [markdown]
+# A model's uncertainty is the *entropy* of its class probabilities, which is high when they are spread out. The score is the **AUROC**: the chance that a random unfamiliar image gets a higher entropy than a random familiar one. Guessing gives 0.5.
+
+# %%
 live = {}
 for name, model in models.items():
-    # The head's values must grow to the size of logits, so it gets a higher rate than the network.
-    head, rate = (model.gp, 0.1) if name == "vduq" else (model.head, 0.01)
-    optimizer = torch.optim.Adam(
-        [{"params": model.features.parameters()}, {"params": head.parameters(), "lr": rate}], 0.01
-    )
-    vduq.fit(
-        model,
-        x,
-        y,
-        epochs=epochs,
-        batch_size=64,
-        optimizer=optimizer,
-        scheduler="one_cycle",
-        augment=CropAndFlip(0),
-        progress=False,
-    )
-    seen, unseen = model.predict(familiar), model.predict(unfamiliar)
+    seen, unseen = model.to(device).predict(familiar), model.predict(unfamiliar)
     live[name] = {
-        "accuracy": metrics.accuracy(seen, test_labels[:2000]),
+        "accuracy": metrics.accuracy(seen, test_labels),
         "AUROC": metrics.auroc(seen.entropy, unseen.entropy),
     }
 pd.DataFrame(live).T.rename(cifar10.NAMES).round(3)
 
 # %% [markdown]
+# ## What vDUQ is sure of
+#
+# It is surest of clear pictures of one object, and least sure of cluttered ones. The house numbers of which it is sure are the ones that would slip through.
+
+# %% mystnb={"figure": {"caption": "The test images with vDUQ's lowest and highest entropy.", "name": "cifar-extremes"}, "image": {"alt": "Four strips of eight images: the most and least certain of CIFAR-10, and of SVHN."}} tags=["hide-input"]
+strips = {}
+for name, pictures, found in (("CIFAR-10", test_images, seen), ("SVHN", svhn_images, unseen)):
+    order = found.entropy.argsort().cpu()
+    strips[f"{name},\nmost certain"] = pictures[order[:8]]
+    strips[f"{name},\nleast certain"] = pictures[order.flip(0)[:8]]
+extremes = plots.image_rows(strips, "the most extreme is on the left")
+
+# %% [markdown]
 # Seconds of training give a poor classifier, and an AUROC that swings with the seed. Comparing methods needs the study.
 #
+# (cifar-table-1)=
 # ## Table 1
 #
-# The stored `book` scale is much smaller than the paper's. All methods share the network and the budget within a scale.
+# One network of each kind cannot rank methods, so the tables come from a stored study. Its `book` scale is much smaller than the paper's. All methods share the network and the budget within a scale.
 #
 # | | `book` | `gpu` | `paper` |
 # |---|---|---|---|
@@ -132,11 +162,12 @@ pd.DataFrame(live).T.rename(cifar10.NAMES).round(3)
 # | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD |
 # | Seeds | softmax 5, the vDUQs 3, others 1 | softmax 5, others 1 | 5 |
 #
-# At `book` scale, each head's learning rate and DUQ's penalty and momentum were set in short trials on held-out
-# training images. DDU's density is fitted to 10,000 training images, and its network is a softmax one with capped
-# convolutions. Values are the mean ± standard deviation over seeds; a value without ± is one run. The SVHN images are
-# the first 10,000 of its test set. Times are processor seconds on a shared machine, and vary by a third between runs;
-# [Performance](../book/performance.md) measures the cost side by side.
+# The rivals are an ensemble of five softmax networks; SNGP {cite:p}`sngp`, which has a Gaussian process made of random features; DUQ {cite:p}`duq`, which measures distance to a centroid for each class; and DDU {cite:p}`ddu`, which fits a density to the features. Each head's learning rate was set in short trials on held-out training images. **Two rivals fall short of their published form**, so their rows are no verdict on the methods:
+#
+# - DUQ's gradient penalty has a weight of 0.05, a tenth of the published one, and its centroids a momentum of 0.95. Both were set in those trials.
+# - DDU's network has capped convolutions, but not the published leaky ReLUs or average pooling in its shortcuts. Its density is fitted to 10,000 of the training images.
+#
+# *NLL* is the negative log-likelihood of the true labels, and the *calibration error* is the mean gap between confidence and accuracy; lower is better. Values are the mean ± standard deviation over seeds, and a value without ± is one run. SVHN is the first 10,000 of its test images. Times vary by a third between runs, so [Performance](../book/performance.md) measures the cost side by side.
 
 # %% tags=["hide-input"]
 records = (
@@ -158,8 +189,7 @@ quality["published accuracy"] = [f"{value / 100:.3f}" if value else "" for value
 quality.rename(cifar10.NAMES)
 
 # %% [markdown]
-# Each method is scored by the entropy of its prediction, except for DUQ {cite:p}`duq`, which uses its distance to the
-# nearest centroid, and DDU {cite:p}`ddu`, which uses the density of its features. DDU came after the paper, and its
+# Each method is scored by the entropy of its prediction, except for DUQ and DDU, which use their own scores. DDU came after the paper, and its
 # published values are from its own.
 
 # %% tags=["hide-input"]
@@ -198,19 +228,7 @@ for panel, (key, title) in zip(axes, {"svhn": "SVHN", "cifar100": "CIFAR-100"}.i
 legend = axes[1].legend(loc="lower right")
 
 # %% [markdown]
-# ## What vDUQ is sure of
-#
-# These are the extremes of the first seed's entropy. The certain house numbers are the ones that would slip through.
-
-# %% mystnb={"figure": {"caption": "The test images with vDUQ's lowest and highest entropy.", "name": "cifar-extremes"}, "image": {"alt": "Four strips of eight images: the most and least certain of CIFAR-10, and of SVHN."}} tags=["hide-input"]
-first = next(each for each in records if each.configuration["method"] == "vduq")
-strips = {}
-for key, name, pictures in (("cifar10", "CIFAR-10", test_images), ("svhn", "SVHN", svhn_images)):
-    for end, rows in zip(("most", "least"), first.arrays[f"entropy_{key}_extremes"], strict=True):
-        strips[f"{name},\n{end} certain"] = pictures[rows]
-extremes = plots.image_rows(strips, "the most extreme is on the left")
-
-# %% [markdown]
+# (cifar-table-3)=
 # ## Table 3, and other Gaussian processes
 #
 # The paper finds that ten inducing points are as good as a hundred, and that two earlier ways to put a Gaussian process
@@ -236,6 +254,7 @@ others.set_axis([*(f"vDUQ, {count} points" for count in cifar10.INDUCING_COUNTS)
 # variance is high. If so, the variance should be the best score of all. Here are three scores from the same network.
 
 # %% mystnb={"figure": {"caption": "Three scores of vDUQ's first seed on the three test sets, with the mean AUROC against SVHN over seeds. Further right should mean less familiar.", "name": "cifar-scores"}, "image": {"alt": "Three sets of histograms. Entropy is higher for the unfamiliar sets. The latent variance is lower for them, and the feature density does not flag SVHN."}} tags=["hide-input"]
+first = next(each for each in records if each.configuration["method"] == "vduq")
 scores, axes = plots.panels(3, sharey=True)
 labels = {"entropy": "entropy (nats)", "variance": "latent variance", "density": "−log density of the features"}
 for panel, (score, label) in zip(axes, labels.items(), strict=True):
@@ -250,7 +269,7 @@ legend = axes[0].legend()
 # %% [markdown]
 # The variance is *lower* for house numbers, with an AUROC of {glue:text}`study_variance:.2f`. The right panel says why:
 # their features are not far away. They lie where the training features are *densest*. A network answers what it knows
-# with strong activations, and a house number excites little, so it lands in the middle. In the live model too, it is
+# with strong activations, and a house number excites little, so it lands in the middle. In the model above too, it is
 # the images far from the centre that have the high variance:
 
 # %%
@@ -258,8 +277,9 @@ with torch.no_grad():
     embed = models["vduq"].embed
     centre = embed(x[:2000].to(device)).mean(0)
     radius = (embed(familiar.to(device)) - centre).norm(dim=1)
-correlation = torch.stack([radius, models["vduq"].predict(familiar).latent_variance]).corrcoef()[0, 1].item()
-print(f"Correlation of the latent variance with the distance from the centre: {correlation:.2f}")
+variance = models["vduq"].predict(familiar).latent_variance
+correlation = torch.stack([radius, variance]).corrcoef()[0, 1].item()
+print(f"Correlation of variance with distance from the centre: {correlation:.2f}")
 
 # %% [markdown]
 # So at this scale vDUQ flags a house number for the same reason as softmax does: its features lie between the classes,
@@ -269,8 +289,7 @@ print(f"Correlation of the latent variance with the distance from the centre: {c
 # {glue:text}`study_ddu_entropy:.2f`. SNGP first divides the features by their length, which may be why its variance
 # does detect SVHN, at {glue:text}`study_sngp_variance:.2f`.
 #
-# A deep, wide network trained for 200 epochs may arrange its features differently; these runs cannot say. On images,
-# use vDUQ's entropy, and check any other score on unfamiliar data of your own.
+# A deep, wide network trained for 200 epochs may arrange its features differently; these runs cannot say. On images, use vDUQ's entropy and not its variance. The [guard](unfamiliar_inputs.ipynb) does much better than either, on these same networks.
 #
 # ## Things to try
 #
@@ -310,7 +329,8 @@ torch.manual_seed(0)
 pixels, digits = load_digits(return_X_y=True)
 x, y = torch.tensor(pixels / 16).float().view(-1, 1, 8, 8), torch.tensor(digits)
 features = WideResNet(depth=10, width=1, input_shape=(1, 8, 8), dropout=0.0)
-model = vduq.VDUQ.from_data(features, x[:1500], y[:1500], task="classification", num_inducing=10)
-vduq.fit(model, x[:1500], y[:1500], epochs=10, batch_size=50, lr=0.05, scheduler="one_cycle", progress=False)
+train = x[:1500], y[:1500]
+model = vduq.VDUQ.from_data(features, *train, task="classification")
+vduq.fit(model, *train, epochs=10, batch_size=50, lr=0.01, progress=False)
 for name, images in (("digits", x[1500:]), ("negatives", 1 - x[1500:])):
     print(f"Mean entropy on {name}: {model.predict(images).entropy.mean():.1f}")

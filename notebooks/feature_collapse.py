@@ -15,9 +15,20 @@
 # %% [markdown]
 # # Feature collapse, and three ways to prevent it
 #
-# A Gaussian process judges an input by its distance from the data. Put a network in front, and it judges by distance in
-# *feature* space. What stops the network from mapping a distant input onto the data? This chapter redraws Figure 2 of
-# the paper {cite:p}`vduq`, and measures the three remedies of its Section 3 side by side.
+# A Gaussian process judges an input by its distance from the data. Put a network in front, and it judges by distance between the network's outputs, the *features*. What stops the network from mapping a distant input onto the data? When it does, that is *feature collapse*. This chapter redraws Figure 2 of the paper {cite:p}`vduq`.
+#
+# In this chapter you will learn:
+#
+# - why ordinary training collapses features;
+# - the three remedies of the paper's Section 3, and what each guarantees;
+# - how to write vDUQ's training loop yourself;
+# - how to measure collapse in a network of your own.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill feature_collapse.ipynb out.ipynb -p spectral_bound 0.95
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the data and the initial weights
@@ -58,7 +69,7 @@ check_parameters(
 # | Spectral normalisation | Cap every layer of a residual network at $\kappa$ | $U$; and $L$ for the blocks, but not for the first layer |
 # | Reversible network {cite:p}`iresnet` | Capped residual blocks and nothing else | $L = (1 - \kappa)^\text{depth}$ and $U = (1 + \kappa)^\text{depth}$ |
 #
-# DUQ penalises the gradient of its class scores. Here the penalty is on the features, so that all the models can share
+# DUQ, vDUQ's predecessor, penalises the gradient of its class scores. Here the penalty is on the features, so that all the models can share
 # one head.
 #
 # ## Algorithm 1, line by line
@@ -84,39 +95,57 @@ y = torch.arange(1000, device=device) % 2
 x, x_test = (centres[y] + torch.randn(1000, 2).to(device) for _ in range(2))
 
 
+
+
+# %% [markdown]
+# The gradient penalty asks that the features respond to the input with a slope of 1.
+
+# %%
+def gradient_penalty(features, inputs):
+    inputs.requires_grad_()
+    total = features(inputs).sum()
+    (gradient,) = torch.autograd.grad(total, inputs, create_graph=True)
+    return (gradient.norm(dim=1) - 1).square().mean()
+
+# %% [markdown]
+# Algorithm 1 places the inducing points by k-means on the features, and sets the length scale to their mean distance. `from_data` does that. The rest is an ordinary loop: `model.loss` caps the weights, computes the features and returns the negative [ELBO](background.ipynb), and one optimiser trains the network and the head together.
+
+# %%
 def train(features, penalty=0.0):
-    # Inducing points from k-means on the features, and the length scale from their mean distance.
-    model = vduq.VDUQ.from_data(features.to(device), x, y, task="classification", num_inducing=4, init="paper")
+    head = {"task": "classification", "num_inducing": 4, "init": "paper"}
+    model = vduq.VDUQ.from_data(features.to(device), x, y, **head)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
     started = time.perf_counter()
     for _ in range(steps):
         batch = torch.randint(len(x), (128,))
-        loss = model.loss(x[batch], y[batch])  # Normalise the weights, compute the features, then the ELBO.
+        loss = model.loss(x[batch], y[batch])
         if penalty:
-            inputs = x[batch].requires_grad_()
-            (gradient,) = torch.autograd.grad(features(inputs).sum(), inputs, create_graph=True)
-            loss = loss + penalty * (gradient.norm(dim=1) - 1).square().mean()
+            loss = loss + penalty * gradient_penalty(features, x[batch])
         optimizer.zero_grad()
         loss.backward()
-        optimizer.step()  # One step for the network and the Gaussian process together.
+        optimizer.step()
         schedule.step()
     return model.eval(), 1000 * (time.perf_counter() - started) / steps
 
+# %% [markdown]
+# Now train one network with no remedy, and one with each.
 
+# %%
 def plain():
     return nn.Sequential(MLP(2, width=64, depth=3), nn.Linear(64, 2))
 
 
+capped = {"depth": 4, "spectral_bound": spectral_bound}
 trained = {
     "No constraint": train(plain()),
     "Gradient penalty": train(plain(), penalty_weight),
-    "Spectral": train(ResidualMLP(2, width=2, depth=4, spectral_bound=spectral_bound)),
-    "Reversible": train(ReversibleMLP(2, width=2, depth=4, spectral_bound=spectral_bound)),
-    "Spectral, 128 wide": train(ResidualMLP(2, width=128, depth=4, spectral_bound=spectral_bound)),
+    "Spectral": train(ResidualMLP(2, width=2, **capped)),
+    "Reversible": train(ReversibleMLP(2, width=2, **capped)),
+    "Spectral, 128 wide": train(ResidualMLP(2, width=128, **capped)),
 }
 
-# %% mystnb={"figure": {"caption": "The paper's Figure 2, with two more remedies. The data are green. The grid is coloured by its log density under the data's distribution, from dark (far away) to yellow (near).", "name": "collapse-features"}, "image": {"alt": "A square grid around two blobs, and its image under four networks."}}
+# %% mystnb={"figure": {"caption": "The paper's Figure 2, with two more remedies. The data are green. The grid is coloured by its log density under the data's distribution, from dark (far away) to yellow (near).", "name": "collapse-features"}, "image": {"alt": "A square grid around two blobs, and its image under four networks."}} tags=["hide-input"]
 grid = datasets.grid((-10, 10), (-10, 10), steps=41).to(device)
 log_density = (-torch.cdist(grid, centres).square() / 2).logsumexp(1).cpu()
 maps = {"Input": nn.Identity()} | {name: model.features for name, (model, _) in list(trained.items())[:4]}
@@ -137,7 +166,7 @@ for panel, (name, mapping) in zip(axes, maps.items(), strict=True):
 # percentile over its 99th, among all pairs of grid points: 1 is no distortion, and 0 is collapse. *Far confidence* is the mean probability of the likelier
 # class on grid points more than five units from both centres. Times are from this one run.
 
-# %% mystnb={"figure": {"caption": "The stretch of every pair of grid points, relative to its median. A long left tail is collapse.", "name": "collapse-stretch"}, "image": {"alt": "Four histograms of the logarithm of the relative stretch."}}
+# %% mystnb={"figure": {"caption": "The stretch of every pair of grid points, relative to its median. A long left tail is collapse.", "name": "collapse-stretch"}, "image": {"alt": "Four histograms of the logarithm of the relative stretch."}} tags=["hide-input"]
 far = grid[torch.cdist(grid, centres).amin(1) > 5]
 rows, stretches = {}, {}
 for name, (model, milliseconds) in trained.items():
@@ -155,7 +184,7 @@ relative = {name: (stretch / stretch.median()).log10().clamp_min(-2.5) for name,
 plots.score_histograms(panel, relative, name="log₁₀ of the stretch over its median", bins=60)
 label = panel.set_ylabel("share of pairs")
 
-# %%
+# %% tags=["hide-input"]
 table = pd.DataFrame(rows).T
 table.round(3)
 
@@ -174,7 +203,7 @@ table.round(3)
 # disagrees with the paper's picture. Its blocks keep their bound. But they come after a linear layer with no shortcut,
 # whose *largest* singular value is capped while the smallest is free to shrink:
 
-# %%
+# %% tags=["hide-input"]
 first_layers = {name: trained[name][0].features.first for name in ("Spectral", "Spectral, 128 wide")}
 singular = {name: torch.linalg.svdvals(layer.normalized_weight()).tolist() for name, layer in first_layers.items()}
 singular = pd.DataFrame(singular, index=["largest singular value", "smallest"]).T

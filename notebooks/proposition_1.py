@@ -15,9 +15,19 @@
 # %% [markdown]
 # # Proposition 1: fewer features must lose something
 #
-# vDUQ's uncertainty rests on features that keep distances. Yet most networks return fewer features than they have
-# inputs. Can they do both? Section 6 of the paper {cite:p}`vduq` says no. This chapter proves it, and then finds the
-# inputs that a trained model cannot tell apart.
+# vDUQ's uncertainty rests on features that keep distances. Yet most networks return fewer features than they have inputs. Can they do both? Section 6 of the paper {cite:p}`vduq` says no.
+#
+# In this chapter you will learn:
+#
+# - why a network that reduces dimension must confuse some distant inputs;
+# - how to find such inputs for a trained model;
+# - what that means for trusting a low uncertainty.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill proposition_1.ipynb out.ipynb -p num_features 63
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the split, the initial weights and the search
@@ -84,22 +94,32 @@ order = torch.randperm(len(labels))
 x, x_test = (pixels[order] / 16).to(device).split([1400, 397])
 y, y_test = labels[order].split([1400, 397])
 
+
+
+# %% [markdown]
+# A *reversible* network is made of capped residual blocks alone, so it can be inverted, and no two inputs share their features.
+
+# %%
 depth, models = 3, {}
-for name, kind, width in (("Reducing", ResidualMLP, num_features), ("Reversible", ReversibleMLP, 64)):
+kinds = {"Reducing": (ResidualMLP, num_features), "Reversible": (ReversibleMLP, 64)}
+training = {"epochs": epochs, "lr": 0.05, "scheduler": "one_cycle", "progress": False}
+for name, (kind, width) in kinds.items():
     features = kind(64, width, depth, spectral_bound=spectral_bound).to(x)
-    models[name] = vduq.VDUQ.from_data(features, x, y, task="classification", init="paper")
-    vduq.fit(models[name], x, y, epochs=epochs, lr=0.05, scheduler="one_cycle", progress=False)
+    model = vduq.VDUQ.from_data(features, x, y, task="classification", init="paper")
+    vduq.fit(model, x, y, **training)
+    models[name] = model
 
 # %% [markdown]
 # The search starts from a held-out digit and must end a fixed distance away. It is free to choose the direction, and
-# chooses the one that changes the features least.
+# chooses the one that changes the features least. We call the image that it finds a *twin*.
 
 
 # %%
 def find_twin(features, original):
     direction = torch.randn(original.shape).to(original).requires_grad_()
     target = features(original).detach()
-    optimizer = torch.optim.LBFGS([direction], max_iter=300, tolerance_change=0, line_search_fn="strong_wolfe")
+    search = {"max_iter": 300, "tolerance_change": 0, "line_search_fn": "strong_wolfe"}
+    optimizer = torch.optim.LBFGS([direction], **search)
 
     def moved():
         return original + distance * direction / direction.norm()
@@ -114,16 +134,20 @@ def find_twin(features, original):
     return moved().detach()
 
 
+# %% [markdown]
+# Each model gets the same digit.
+
+# %%
 original = x_test[:1]
 twins = {name: find_twin(model.features, original) for name, model in models.items()}
 
-# %% mystnb={"figure": {"caption": "A held-out digit, and the image at a fixed distance from it whose features are closest to its own, for each model.", "name": "proposition-twins"}, "image": {"alt": "A handwritten digit, and two images of noise."}}
+# %% mystnb={"figure": {"caption": "A held-out digit, and the image at a fixed distance from it whose features are closest to its own, for each model.", "name": "proposition-twins"}, "image": {"alt": "A handwritten digit, and two images of noise."}} tags=["hide-input"]
 images, axes = plots.panels(3, height=2.6)
 for panel, (name, image) in zip(axes, ({"Original": original} | twins).items(), strict=True):
     panel.imshow(image.view(8, 8).cpu(), cmap="gray_r")
     panel.set(title=name, xlabel="column", ylabel="row")
 
-# %%
+# %% tags=["hide-input"]
 rows = {}
 for name, model in models.items():
     both = torch.cat([original, twins[name]])
@@ -150,18 +174,19 @@ table.round(3)
 # ## What this means for vDUQ
 #
 # The failure is real, but it took a search to find. Inputs that move the same distance in *random* directions do not
-# fool the reducing model:
+# fool the reducing model. The *AUROC* below is the chance that a shifted digit gets a higher entropy than a real one.
 
 # %%
 directions = torch.randn(x_test.shape).to(x_test)
 shifted = x_test + distance * directions / directions.norm(dim=1, keepdim=True)
-random_auroc = metrics.auroc(*(models["Reducing"].predict(rows).entropy for rows in (x_test, shifted)))
+usual, strange = (models["Reducing"].predict(rows) for rows in (x_test, shifted))
+random_auroc = metrics.auroc(usual.entropy, strange.entropy)
 print(f"AUROC of its entropy, on shifted against held-out digits: {random_auroc:.3f}")
 
 # %% [markdown]
 # So with a network that reduces dimension, which includes every image classifier that pools, vDUQ's uncertainty is an
 # empirical property and not a theorem. High uncertainty is evidence that an input is unfamiliar. Low uncertainty is no
-# proof that it is familiar, and no defence against someone who chooses the input.
+# proof that it is familiar, and no defence against someone who chooses the input. The [guard](unfamiliar_inputs.ipynb) recovers much of what is lost, by also reading the layers that come before the reduction.
 #
 # ## Things to try
 #
@@ -195,4 +220,5 @@ from vduq.networks import ResidualMLP
 torch.manual_seed(0)
 network, x = ResidualMLP(64, width=32).eval(), torch.rand(1, 64)
 blind = torch.linalg.svd(torch.func.jacrev(network)(x).reshape(32, 64)).Vh[-1]
-print(f"A step of length 10 moves the features by {(network(x + 10 * blind) - network(x)).norm():.3f}.")
+moved = (network(x + 10 * blind) - network(x)).norm()
+print(f"A step of length 10 moves the features by {moved:.3f}.")

@@ -15,9 +15,20 @@
 # %% [markdown]
 # # Spectral batch normalisation
 #
-# You have capped every convolution of a network. Is the network capped? Not if it has batch normalisation, which can
-# undo the cap entirely. And the usual way to cap a convolution does not measure its norm. This chapter checks both
-# points of the paper's Section 3.1 {cite:p}`vduq`, and then looks inside trained networks.
+# You have capped how far every convolution of a network can stretch a distance. Is the network capped? Not if it has batch normalisation, which can undo the cap entirely. This chapter checks Section 3.1 of the paper {cite:p}`vduq`.
+#
+# In this chapter you will learn:
+#
+# - how far a batch-norm layer stretches distances, which is its *Lipschitz constant*;
+# - how it undoes a cap, and how to cap it too;
+# - why PyTorch's `spectral_norm` understates a convolution's stretch;
+# - whether any of this matters in trained networks.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill spectral_batch_norm.ipynb out.ipynb -p kernel_size 7
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the random layers and inputs
@@ -26,8 +37,8 @@ channels: int = 4  # Channels of the demonstration layers
 kernel_size: int = 3  # Pixels on a side of the convolution's kernel
 spectral_bound: float = 3.0  # The cap on each layer
 scale: str = "book"  # The scale of the stored study to show, book, gpu or paper
-results_dir: str = ""  # Where its records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -52,7 +63,7 @@ check_parameters(
 #
 # $$\Lambda = \max_i \frac{|\gamma_i|}{\sqrt{v_i + \epsilon}}.$$
 #
-# To check it, compare with the largest singular value of the layer's whole Jacobian.
+# To check it, we need the true stretch of a layer, its *operator norm*. For an affine layer that is the largest singular value of its Jacobian, the matrix of all its derivatives.
 
 # %%
 import numpy as np
@@ -75,6 +86,10 @@ def operator_norm(layer, size):
     return torch.linalg.matrix_norm(jacobian.detach(), 2).item()
 
 
+# %% [markdown]
+# On a layer with random scales and variances, the formula and the measurement agree.
+
+# %%
 norm = nn.BatchNorm2d(channels)
 norm.weight.data.normal_()
 norm.running_var.uniform_(0.01, 0.1)
@@ -89,7 +104,7 @@ print(f"Equation 1: {formula:.4f}. Singular value: {measured:.4f}.")
 # that variance, and so restores whatever was taken away. The remedy is to divide every $\gamma_i$ by $\max(1,
 # \Lambda/\kappa)$, which caps that layer at $\kappa$ as well.
 
-# %% mystnb={"figure": {"caption": "The norm of a convolution followed by batch normalisation, as the cap is tightened. The dot marks the chapter's `spectral_bound`.", "name": "batch-norm-undoes"}, "image": {"alt": "With only the convolution capped, the pair's norm is flat. With both layers capped it falls with the cap."}}
+# %%
 images = 0.1 * torch.randn(256, channels, 6, 6)
 convolution = nn.Conv2d(channels, channels, kernel_size, padding="same", bias=False)
 convolution.weight.data.normal_()
@@ -98,12 +113,15 @@ pair = nn.Sequential(convolution, nn.BatchNorm2d(channels))
 
 def capped_pair(bound, batch_norm):
     capped = constrain(pair, bound, images, batch_norm=batch_norm)
-    refresh_batch_norm(capped, images)
+    refresh_batch_norm(capped, images)  # The cap has changed the variances.
     return capped
 
 
 bounds = spectral_bound * np.logspace(-1, 0.5, 7)
-only_convolution, both = ([operator_norm(capped_pair(bound, flag), 6) for bound in bounds] for flag in (False, True))
+only_convolution = [operator_norm(capped_pair(each, False), 6) for each in bounds]
+both = [operator_norm(capped_pair(each, True), 6) for each in bounds]
+
+# %% mystnb={"figure": {"caption": "The norm of a convolution followed by batch normalisation, as the cap is tightened. The dot marks the chapter's `spectral_bound`.", "name": "batch-norm-undoes"}, "image": {"alt": "With only the convolution capped, the pair's norm is flat. With both layers capped it falls with the cap."}} tags=["hide-input"]
 undoing, panel = plots.panels()
 panel.loglog(bounds, only_convolution, "--o", markevery=[4], color=plots.ORANGE, label="convolution capped")
 panel.loglog(bounds, both, "-o", markevery=[4], color=plots.BLUE, label="both layers capped")
@@ -121,7 +139,7 @@ legend = panel.legend()
 # patch to *one* output pixel. But patches overlap, so a convolution uses each input pixel up to $k^2$ times, and its
 # norm can be up to $k$ times the matrix's {cite:p}`gouk`. vduq iterates on the convolution itself, at the image's size.
 
-# %% mystnb={"figure": {"caption": "The true norm of a convolution after each method has been asked to normalise it to 1.", "name": "batch-norm-reshaped"}, "image": {"alt": "The true norm against the image size. It stays at 1 with vduq and grows beyond 1 when the reshaped kernel is normalised."}}
+# %% mystnb={"figure": {"caption": "The true norm of a convolution after each method has been asked to normalise it to 1.", "name": "batch-norm-reshaped"}, "image": {"alt": "The true norm against the image size. It stays at 1 with vduq and grows beyond 1 when the reshaped kernel is normalised."}} tags=["hide-input"]
 sizes, true_norms = [1, 2, 4, 8, 12], {}
 for name, weights in {"random kernel": convolution.weight.data, "blur": torch.ones_like(convolution.weight)}.items():
     layer = nn.Conv2d(channels, channels, kernel_size, padding="same", bias=False)
@@ -160,14 +178,15 @@ print(experiments.provenance(records))
 
 constants, axes = plots.panels(2, sharex=True, sharey=True)
 for panel, kind in zip(axes, ("batch_norm", "convolution"), strict=True):
-    for row, method in enumerate(methods):
-        values = experiments.stacked(records, f"{kind}_constants", "table1", method).ravel()
-        panel.scatter(values, row + np.linspace(-0.25, 0.25, len(values)), s=12, alpha=0.7, linewidth=0)
+    values = {
+        cifar10.NAMES[method]: experiments.stacked(records, f"{kind}_constants", "table1", method)
+        for method in methods
+    }
+    plots.named_dots(panel, values, name="", log_scale=True, size=4)
     panel.vlines([1, 3], -0.5, 3.5, color=plots.GREY, linestyle=":")
-    panel.set(xlabel=f"constant of a {kind.replace('_', '-')} layer", ylabel="network", xscale="log")
+    panel.set(xlabel=f"constant of a {kind.replace('_', '-')} layer", ylabel="network")
     panel.set_xticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
     panel.minorticks_off()
-    panel.set_yticks(range(len(methods)), [cifar10.NAMES[method] for method in methods])
     panel.label_outer()
 
 # %% [markdown]
@@ -176,10 +195,12 @@ for panel, kind in zip(axes, ("batch_norm", "convolution"), strict=True):
 # shrinks the result. What does carry over is the mechanism. Once the convolutions are capped, batch normalisation makes
 # up the difference, and the share rises to {glue:text}`study_share_vduq_convolutions:.0%`.
 #
+# (batch-norm-ablation)=
 # ## Does it matter for uncertainty?
 #
-# The paper's ablation caps the convolutions only, and finds that the gain in detecting SVHN is gone. The table repeats
-# it (mean ± standard deviation over seeds).
+# The paper caps the convolutions only, and finds that the gain in detecting SVHN's house numbers is gone. The table repeats that experiment (mean ± standard deviation over seeds). *AUROC* is the chance that an unfamiliar image gets a higher entropy than a familiar one.
+#
+# One thing besides the cap differs. As in the paper, a capped batch-norm layer averages its statistics with a momentum of 0.01, and a free one with 0.1. In a run of eight epochs that may matter as much as the cap.
 
 # %% tags=["hide-input"]
 headings = {"accuracy": "accuracy", "auroc_svhn_entropy": "AUROC, SVHN", "auroc_cifar100_entropy": "AUROC, CIFAR-100"}
@@ -250,7 +271,8 @@ from torch import nn
 
 from vduq.spectral import constrain, lipschitz_constants, refresh_batch_norm
 
-network = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 16, 3, stride=2))
+first = [nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()]
+network = nn.Sequential(*first, nn.Conv2d(16, 16, 3, stride=2))
 images = torch.rand(64, 3, 32, 32)
 capped = constrain(network, 1.0, images)
 refresh_batch_norm(capped, images)

@@ -15,22 +15,33 @@
 # %% [markdown]
 # # Toy regression: between and beyond the data
 #
-# A curve has been measured on two stretches of the line. What should a model say about the gap between them, and
-# about everything outside? This chapter redraws Figures 1, 4 and 6 of the paper {cite:p}`vduq`, and tests its
-# argument that inducing points are safer than random features.
+# A curve has been measured on two stretches of the line. What should a model say about the gap between them, and about everything outside? This chapter redraws Figures 1, 4 and 6 of the paper {cite:p}`vduq`.
+#
+# In this chapter you will learn:
+#
+# - how to train vDUQ for regression, and draw whole functions from it;
+# - why an ensemble can be confidently wrong away from the data;
+# - when inducing points are safer than random features;
+# - why a wide band is a warning, and not an exact error bar.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill toy_regression.ipynb out.ipynb -p kernel rbf
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the initial weights and the batch order
 device: str = "cpu"  # Where to train, such as cpu or cuda
 n_points: int = 1000  # Training points
-epochs: int = 200  # Passes over them for vDUQ; an ensemble's members take half as many
+epochs: int = 200  # Passes over them for vDUQ; ensembles take half as many
 members: int = 10  # Networks in the squared-error ensemble; the other has half as many
 spectral_bound: float = 0.95  # The cap on each layer's largest singular value
 num_inducing: int = 20  # vDUQ's inducing points
 kernel: str = "matern12"  # rbf, matern12, matern32, matern52 or rq
 scale: str = "book"  # The scale of the stored study to show, book or paper
-results_dir: str = ""  # Where its records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -55,7 +66,7 @@ check_parameters(
 #
 # The data are the paper's: a sum of 30 cosines on $[-7, -3]$ and $[3, 7]$, with noise of standard deviation 0.05. So
 # is the model: four residual blocks of 128 units, and 20 inducing points. The authors' code trains for 500 epochs at a
-# constant rate. This chapter is at a smaller scale: 200 epochs, with a one-cycle schedule.
+# constant rate. This chapter is at a smaller scale: 200 epochs, with a *one-cycle* schedule, in which the learning rate rises and then falls.
 
 # %%
 import pandas as pd
@@ -69,19 +80,23 @@ from vduq.spectral import lipschitz_constants
 
 plots.use_style()
 torch.manual_seed(seed)
-training = {"batch_size": 64, "weight_decay": 5e-4, "scheduler": "one_cycle", "progress": False}
+x, y = datasets.sinusoid(n_points, noise=0.05)
+
+# %% [markdown]
+# Three steps make a model: build the network, put the head on it, and train. `spectral_bound` caps each layer's largest singular value, which is the most by which the layer can stretch a distance.
+
+# %%
+head = {"num_inducing": num_inducing, "kernel": kernel, "init": "paper"}
+training = {"batch_size": 64, "weight_decay": 5e-4, "scheduler": "one_cycle"}
 
 
 def train_vduq(x, y):
     features = ResidualMLP(1, width=128, depth=4, spectral_bound=spectral_bound)
-    model = vduq.VDUQ.from_data(
-        features, x, y, task="regression", num_inducing=num_inducing, kernel=kernel, init="paper"
-    )
-    vduq.fit(model.to(device), x, y, epochs=epochs, lr=0.02, **training)
+    model = vduq.VDUQ.from_data(features, x, y, task="regression", **head).to(device)
+    vduq.fit(model, x, y, epochs=epochs, lr=0.02, progress=False, **training)
     return model
 
 
-x, y = datasets.sinusoid(n_points, noise=0.05)
 model = train_vduq(x, y)
 
 # %% [markdown]
@@ -97,8 +112,10 @@ model = train_vduq(x, y)
 
 # %%
 def train_ensemble(kind, size):
-    ensemble = baselines.DeepEnsemble(kind.from_data(ResidualMLP(1, spectral_bound=None), x, y) for _ in range(size))
-    ensemble.to(device).fit(x, y, epochs=epochs // 2, lr=0.01, **training)
+    networks = (ResidualMLP(1, spectral_bound=None) for _ in range(size))
+    ensemble = baselines.DeepEnsemble(kind.from_data(each, x, y) for each in networks)
+    ensemble.to(device)
+    ensemble.fit(x, y, epochs=epochs // 2, lr=0.01, progress=False, **training)
     return ensemble
 
 
@@ -108,7 +125,7 @@ models = {
     "vDUQ": model,
 }
 
-# %% mystnb={"figure": {"caption": "The paper's Figure 1, with the second kind of ensemble added. Bands are two standard deviations, noise included; the dotted line is the true curve.", "name": "toy-bands"}, "image": {"alt": "Three panels show a mean and an uncertainty band over two clusters of data, for two ensembles and for vDUQ."}}
+# %% mystnb={"figure": {"caption": "The paper's Figure 1, with the second kind of ensemble added. Bands are two standard deviations, noise included; the dotted line is the true curve.", "name": "toy-bands"}, "image": {"alt": "Three panels show a mean and an uncertainty band over two clusters of data, for two ensembles and for vDUQ."}} tags=["hide-input"]
 line = torch.linspace(-15, 15, 601)[:, None]
 bands, axes = plots.panels(3, height=3.4, sharey=True)
 for panel, (name, each) in zip(axes, models.items(), strict=True):
@@ -119,11 +136,10 @@ for panel, (name, each) in zip(axes, models.items(), strict=True):
 legend = axes[-1].legend(loc="lower center", ncols=2, markerscale=3)
 
 # %% [markdown]
-# The table gives each model's error on fresh points from the two clusters, then its *epistemic* standard deviation,
-# which leaves the noise out: on the data, between the clusters ($|x| \le 1$) and far away ($|x| \ge 12$). The last
+# The table gives each model's root mean squared error (RMSE) on fresh points from the two clusters. Next comes its *epistemic* standard deviation (sd), which is the model's own ignorance and leaves the noise out: on the data, between the clusters ($|x| \le 1$) and far away ($|x| \ge 12$). The last
 # column is the share of the true curve inside the band, one unit or more from the data.
 
-# %%
+# %% tags=["hide-input"]
 scores = {name: toy.score_sinusoid(each, 0.05, seed) for name, each in models.items()}
 headings = {
     "rmse": "RMSE",
@@ -150,12 +166,14 @@ pd.DataFrame(scores).T[list(headings)].rename(columns=headings).round(2)
 # (Figure 4). The paper adds observation noise to its samples; these show the function alone. It also learns the noise
 # level apart from its own uncertainty. Figure 6 repeats the fit with noise of standard deviation 0.5.
 
-# %% mystnb={"figure": {"caption": "The paper's Figures 4 and 6: joint samples from vDUQ, and vDUQ on noisier data.", "name": "toy-samples"}, "image": {"alt": "Left, eight sampled functions through two clusters of data. Right, a mean and band through noisier data."}}
+# %%
 draws = model.sample_latent(line, 8, generator=torch.Generator().manual_seed(seed))
+
 noisy_data = datasets.sinusoid(n_points, noise=0.5)
 noisy_model = train_vduq(*noisy_data)
-noisy_scores = toy.score_sinusoid(noisy_model, 0.5, seed)
 
+# %% mystnb={"figure": {"caption": "The paper's Figures 4 and 6: joint samples from vDUQ, and vDUQ on noisier data.", "name": "toy-samples"}, "image": {"alt": "Left, eight sampled functions through two clusters of data. Right, a mean and band through noisier data."}} tags=["hide-input"]
+noisy_scores = toy.score_sinusoid(noisy_model, 0.5, seed)
 joint, (left, right) = plots.panels(2, sharey=True)
 plots.samples(left, line, draws, data=(x, y), title="Joint samples")
 plots.regression_band(right, line, noisy_model.predict(line), data=noisy_data, title="Noise of sd 0.5")
@@ -167,13 +185,13 @@ right.label_outer()
 #
 # ## Random features against inducing points
 #
-# SNGP {cite:p}`sngp` approximates the Gaussian process with $D$ random cosines. That is a linear model with $D$
+# SNGP {cite:p}`sngp`, a rival method, approximates the Gaussian process with $D$ random cosines. That is a linear model with $D$
 # weights, and enough data pin down all of them, even for inputs where there are no data. Inducing points keep the term
 # $k(x, x) - a^\top a$ from the [background](background.ipynb) chapter, which no amount of data can shrink.
 #
 # To isolate this, there is no network here. Every model has the same fixed RBF kernel, and is fitted in closed form.
 
-# %% mystnb={"figure": {"caption": "The posterior standard deviation of each approximation with 3,000 points (left), and at the middle of the gap as the data grow (right).", "name": "toy-random-features"}, "image": {"alt": "Standard deviation along the line, and against the number of training points, for an exact GP, inducing points and three sizes of random features."}}
+# %% mystnb={"figure": {"caption": "The posterior standard deviation of each approximation with 3,000 points (left), and at the middle of the gap as the data grow (right).", "name": "toy-random-features"}, "image": {"alt": "Standard deviation along the line, and against the number of training points, for an exact GP, inducing points and three sizes of random features."}} tags=["hide-input"]
 stds = {rows: toy.fixed_kernel_stds(rows, line, seed) for rows in toy.GROWING_SIZES}
 styles = {
     "exact": ("exact GP", {"color": "black", "linewidth": 3, "alpha": 0.25}),
@@ -196,12 +214,13 @@ legend = starvation.legend(loc="outside lower center", ncols=5)
 # {glue:text}`gap_inducing_20:.2f`, twenty random features {glue:text}`gap_random_20:.2f`, and SNGP's usual 1,024 give
 # {glue:text}`gap_random_1024:.2f`. The failure is real when features are few. In one dimension, a thousand are plenty.
 #
+# (toy-seeds)=
 # ## Ten seeds, beside the paper
 #
 # The paper gives pictures of single runs. The stored study repeats this chapter's default settings (mean ± standard
 # deviation over seeds), and the [scorecard](../book/scorecard.md) turns it into verdicts.
 
-# %%
+# %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
 records = get_records("toy", scale, results_dir=results_dir, only=["sinusoid", "noisy_sinusoid"])
 print(experiments.provenance(records))
@@ -255,5 +274,6 @@ x, y = vduq.datasets.sinusoid(500)
 model = vduq.VDUQ.from_data(ResidualMLP(1, width=64), x, y, task="regression")
 vduq.fit(model, x, y, epochs=100, lr=0.02, scheduler="one_cycle", progress=False)
 line = torch.linspace(-15, 15, 7)[:, None]
-(lower, upper), functions = model.predict(line).interval(0.9), model.sample_latent(line, 5)
-print("Widths:", (upper - lower).numpy().round(1), "Samples:", tuple(functions.shape))
+lower, upper = model.predict(line).interval(0.9)
+print("Widths of the 90% intervals:", (upper - lower).numpy().round(1))
+print("Five sampled functions:", model.sample_latent(line, 5).shape)

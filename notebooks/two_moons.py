@@ -15,9 +15,20 @@
 # %% [markdown]
 # # Two moons: confident only where the data are
 #
-# A classifier that has seen two half circles should have no opinion about a point far from both. Does it? This
-# chapter trains the three models of the paper's Figure 3 {cite:p}`vduq` and puts a number on each one's confidence
-# far from the data.
+# A classifier that has seen two half circles should have no opinion about a point far from both. Does it? This chapter trains the three models of the paper's Figure 3 {cite:p}`vduq`.
+#
+# In this chapter you will learn:
+#
+# - how to train vDUQ for classification;
+# - why softmax, and even a Gaussian process on a plain network, stay sure far from the data;
+# - how to measure the cap on a trained network;
+# - how training can fail, and what prevents it.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill two_moons.ipynb out.ipynb -p seed 7 -p kernel matern32
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the data, the initial weights and the batch order
@@ -29,8 +40,8 @@ spectral_bound: float = 0.65  # The cap on each layer's largest singular value
 num_inducing: int = 4  # Inducing points of both Gaussian processes
 kernel: str = "rbf"  # rbf, matern12, matern32, matern52 or rq
 scale: str = "book"  # The scale of the stored study to show, book or paper
-results_dir: str = ""  # Where its records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -59,8 +70,7 @@ check_parameters(
 # equally likely. **Deep kernel learning** (DKL) puts one on a network's features. But "far" now means far in feature
 # space, and nothing stops a plain network from mapping a distant input onto the training data.
 #
-# **vDUQ** builds the features from residual blocks $h + g(h)$, and caps each $g$'s Lipschitz constant at
-# $\kappa < 1$. Every block then keeps distances within known limits:
+# **vDUQ** builds the features from residual blocks $h + g(h)$, and caps each $g$'s *Lipschitz constant*, the most by which it can stretch a distance, at $\kappa < 1$. This is called *spectral normalisation*. Every block then keeps distances within known limits:
 #
 # $$
 # (1 - \kappa)\,\lVert h - h' \rVert \;\le\; \lVert h + g(h) - h' - g(h') \rVert \;\le\; (1 + \kappa)\,\lVert h - h' \rVert .
@@ -80,17 +90,31 @@ plots.use_style()
 torch.manual_seed(seed)
 x, y = datasets.two_moons(n_points, noise=0.1, seed=seed)
 
-head = {"task": "classification", "num_inducing": num_inducing, "kernel": kernel, "init": "paper"}
-capped = ResidualMLP(2, spectral_bound=spectral_bound if spectral else None, power_iterations=5)
-models = {
-    "Softmax": baselines.SoftmaxNetwork.from_data(ResidualMLP(2, spectral_bound=None), x, y),
-    "DKL": baselines.deep_kernel_learning(MLP(2), x, y, **head),
-    "vDUQ": vduq.VDUQ.from_data(capped, x, y, **head),
-}
-for model in models.values():
-    vduq.fit(model.to(device), x, y, epochs=epochs, batch_size=64, lr=0.01, scheduler="one_cycle", progress=False)
 
-# %% mystnb={"figure": {"caption": "The paper's Figure 3: the entropy of each model's prediction. Yellow is sure, dark blue is a coin toss.", "name": "moons-entropy"}, "image": {"alt": "Three maps of the plane around two half circles, coloured by predictive entropy, for softmax, deep kernel learning and vDUQ."}}
+
+# %% [markdown]
+# The two Gaussian processes have the same head. They differ only in the network below it.
+
+# %%
+head = {"task": "classification", "num_inducing": num_inducing, "kernel": kernel}
+bound = spectral_bound if spectral else None
+capped = ResidualMLP(2, spectral_bound=bound, power_iterations=5)
+uncapped = ResidualMLP(2, spectral_bound=None)
+models = {
+    "Softmax": baselines.SoftmaxNetwork.from_data(uncapped, x, y),
+    "DKL": baselines.deep_kernel_learning(MLP(2), x, y, init="paper", **head),
+    "vDUQ": vduq.VDUQ.from_data(capped, x, y, init="paper", **head),
+}
+
+# %% [markdown]
+# One call trains any of them. We then draw each model's *entropy*, which measures how spread out its class probabilities are: 0 when it is sure, and $\log 2 = 0.69$ for a coin toss.
+
+# %%
+training = {"epochs": epochs, "batch_size": 64, "lr": 0.01, "scheduler": "one_cycle"}
+for model in models.values():
+    vduq.fit(model.to(device), x, y, progress=False, **training)
+
+# %% mystnb={"figure": {"caption": "The paper's Figure 3: the entropy of each model's prediction. Yellow is sure, dark blue is a coin toss.", "name": "moons-entropy"}, "image": {"alt": "Three maps of the plane around two half circles, coloured by predictive entropy, for softmax, deep kernel learning and vDUQ."}} tags=["hide-input"]
 grid = datasets.grid((-2.5, 3.5), (-3, 3))
 maps, axes = plots.panels(3, height=2.9, sharey=True)
 for panel, (name, model) in zip(axes, models.items(), strict=True):
@@ -105,7 +129,7 @@ colour_bar = maps.colorbar(image, ax=axes, label="entropy (nats)", shrink=0.9)
 # pictured grid that is more than one unit from all training points. AUROC is the chance that such a point has higher
 # entropy than a fresh point on the moons.
 
-# %%
+# %% tags=["hide-input"]
 scores = {name: toy.score_moons(model, x, seed) for name, model in models.items()}
 headings = {
     "accuracy": "accuracy",
@@ -125,19 +149,20 @@ pd.DataFrame(scores).T.rename(columns=headings).round(3)
 # largest Lipschitz constant among vDUQ's layers is {glue:text}`largest_constant:.3f`:
 
 # %%
-constants = pd.Series(lipschitz_constants(models["vDUQ"].features), name="Lipschitz constant")
-constants.to_frame().T.round(3)
+constants = pd.Series(lipschitz_constants(models["vDUQ"].features))
+constants.to_frame("Lipschitz constant").T.round(3)
 
 # %% [markdown]
+# (moons-seeds)=
 # ## Ten seeds, beside the paper
 #
 # The paper shows one picture of each model and gives no numbers. The stored study repeats this chapter's default
 # settings over ten seeds (mean ± standard deviation). It adds vDUQ's residual network with no cap, and vDUQ trained as
 # the paper's Appendix A.1 says, with Adam at a constant 0.01. The paper names no kernel or number of epochs for this
-# problem; that last row takes the 30 epochs of its predecessor {cite:p}`duq`. All rows use PyTorch's default
+# problem; that row takes the 30 epochs of its predecessor {cite:p}`duq`. The last row is the same with SGD, which the appendix names for the regression instead. All rows use PyTorch's default
 # initialisation, as the authors' released code does.
 
-# %%
+# %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
 records = get_records("toy", scale, results_dir=results_dir, only=["moons"])
 print(experiments.provenance(records))
@@ -146,7 +171,7 @@ experiments.summarise(records, headings).loc["moons"]
 # %% [markdown]
 # At book scale, the first three rows agree with the paper. The `uncapped` row is not in the paper, and it shows that on this
 # problem the residual connections do most of the work: without any cap, the model is still unsure far from the data.
-# The cap adds a guarantee, for the blocks alone. The [scorecard](../book/scorecard.md) has the verdicts.
+# The cap adds a guarantee, for the blocks alone. SGD_FINDING The [scorecard](../book/scorecard.md) has the verdicts.
 #
 # ## A failure: features that run away
 #
@@ -158,6 +183,7 @@ experiments.summarise(records, headings).loc["moons"]
 
 # %%
 import copy
+import textwrap
 import warnings
 
 stranded = copy.deepcopy(models["vDUQ"])
@@ -166,7 +192,9 @@ with torch.no_grad():
 with warnings.catch_warnings(record=True) as caught:
     vduq.fit(stranded, x, y, epochs=3, batch_size=64, progress=False)
 stranded_scores = toy.score_moons(stranded, x, seed)
-print(f"Accuracy: {stranded_scores['accuracy']:.2f}", *(f"Warning: {each.message}" for each in caught), sep="\n")
+print(f"Accuracy: {stranded_scores['accuracy']:.2f}")
+for warning in caught:
+    print(textwrap.fill(f"Warning: {warning.message}", 88))
 
 # %% [markdown]
 # The remedy is the warm-up that `scheduler="one_cycle"` gives, or a lower learning rate.

@@ -29,8 +29,8 @@ prior_precision: float = 1.0  # The inverse variance of the weights' prior on Au
 epochs: int = 50  # Passes over Australian
 segmentation_steps: int = 1500  # Training steps of the segmentation network
 scale: str = "book"  # The scale of the stored study to show, book or paper
-results_dir: str = ""  # Where its records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules

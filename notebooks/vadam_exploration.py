@@ -15,27 +15,35 @@
 # %% [markdown]
 # # Exploring with weight noise
 #
-# An agent that always does what it believes best never learns whether something else is better. The usual cure is to
-# add noise to its actions. The talk {cite:p}`vadam` offers another: train the policy with Vadam, and act with the
-# *drawn* weights. The optimiser then explores by itself, and most where the gradients have said least. Does that earn
-# more reward?
+# An agent that always does what it believes best never learns whether something else is better. The usual cure is to add noise to its actions. The talk {cite:p}`vadam` offers another: train the agent with [Vadam](vadam_vs_adam.ipynb), and act with the *drawn* weights. Does that earn more reward?
 #
-# This chapter needs the `rl` extra.
+# In this chapter you will learn:
+#
+# - how a variational optimiser makes an agent explore;
+# - how to train such an agent on a Gymnasium task;
+# - what short runs can and cannot show about the talk's claim.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# pip install "vduq[rl]"
+# papermill vadam_exploration.ipynb out.ipynb -p seed 1
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the weights, the noise and the starting positions
 device: str = "cpu"  # Where to train, such as cpu or cuda
-environment: str = "Pendulum-v1"  # Any Gymnasium task with bounded continuous actions
+environment: str = "Pendulum-v1"  # A Gymnasium task with bounded continuous actions
 episodes: int = 30  # Training episodes for each agent
 width: int = 64  # Units in each hidden layer
 lr: float = 0.001  # The actor's learning rate
 max_std: float = 0.1  # The largest standard deviation of a weight under Vadam
 scale: str = "book"  # The scale of the stored study to show, book or paper
-results_dir: str = ""  # Where its records are, if not in the checkout's results folder
-recompute: bool = False  # Run whatever that folder lacks, so an empty one recomputes the study
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
+recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
-from vduq.notebook import check_parameters, record, record_figures, rules
+from vduq.notebook import check_parameters, record, record_figures, require_extras, rules
 
 check_parameters(
     globals(),
@@ -50,6 +58,7 @@ check_parameters(
     results_dir=rules.text,
     recompute=rules.flag,
 )
+require_extras("rl")
 
 # %% [markdown]
 # ## The idea
@@ -78,17 +87,23 @@ optimizers = {
     "Adam": lambda parameters: torch.optim.Adam(parameters, lr, fused=True),
     "Vadam": lambda parameters: ExploringVadam(parameters, lr, max_std=max_std),
 }
-settings = {"hidden": (width, width), "actor_std": 0.1, "reward_scale": 0.02, "discount": 0.97, "target_rate": 0.02}
+settings = {"hidden": (width, width), "actor_std": 0.1, "reward_scale": 0.02}
+settings |= {"discount": 0.97, "target_rate": 0.02, "seed": seed, "device": device}
+
+# %% [markdown]
+# An *episode* is one attempt at the task, and its *return* is its total reward. Every five episodes we test each agent with its mean weights.
+
+# %%
 agents, tests = {}, {}
 for name, optimizer in optimizers.items():
-    agent = DDPG(environment, optimizer, seed=seed, device=device, **settings)
+    agent = DDPG(environment, optimizer, **settings)
     agents[name], tests[name] = agent, [agent.evaluate(3)]
     for episode in range(1, episodes + 1):
         agent.train_episode()
         if episode % 5 == 0:
             tests[name].append(agent.evaluate(3))
 
-# %% mystnb={"figure": {"caption": "One run of each agent: its return while training, where Vadam acts with drawn weights (left), and in tests of its mean actor (right).", "name": "exploration-live"}, "image": {"alt": "Two panels of returns against episodes for Adam and Vadam."}}
+# %% mystnb={"figure": {"caption": "One run of each agent: its return while training, where Vadam acts with drawn weights (left), and in tests of its mean actor (right).", "name": "exploration-live"}, "image": {"alt": "Two panels of returns against episodes for Adam and Vadam."}} tags=["hide-input"]
 live, (left, right) = plots.panels(2, sharey=True)
 for name, returns in tests.items():
     plots.over_seeds(left, np.arange(episodes) + 1, [agents[name].returns], name)
@@ -153,14 +168,14 @@ table
 
 # %%
 agent = agents["Vadam"]
-states = np.array([agent.environment.reset(seed=seed + index)[0] for index in range(200)])
-states, actions = torch.tensor(states, dtype=torch.float32, device=device), []
+starts = [agent.environment.reset(seed=seed + index)[0] for index in range(200)]
+states, actions = torch.tensor(np.array(starts), device=device).float(), []
 torch.manual_seed(seed)
 for _ in range(50):
     with agent.optimizer.sample_weights(), torch.no_grad():
         actions.append(agent.actor(states))
 unexplored = (torch.stack(actions).std(0) < 0.01).float().mean().item()
-print(f"In {unexplored:.0%} of starting states, the action's sd is under 1% of its limit.")
+print(f"In {unexplored:.0%} of those states, the action varies by under 1%.")
 
 # %% [markdown]
 # ## Things to try

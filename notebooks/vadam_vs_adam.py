@@ -15,15 +15,26 @@
 # %% [markdown]
 # # Vadam: a posterior from a small change to Adam
 #
-# vDUQ keeps one set of weights and puts the doubt in the last layer. The other route is to doubt the weights themselves.
-# That is usually costly, but the talk by {cite:t}`vadam` shows that Adam already computes most of what it needs. This
-# chapter derives Vadam, checks it against exact posteriors, and shows where its variances go wrong.
+# vDUQ keeps one set of weights, and puts the uncertainty in the last layer. The other route is a *posterior* over the weights themselves: a distribution that says which are plausible, given the data. That is usually costly, but the talk by {cite:t}`vadam` shows that the Adam optimiser already computes most of what it needs.
+#
+# In this chapter you will learn:
+#
+# - how Vadam follows from Adam, in three changed lines;
+# - how close it comes to an exact posterior;
+# - why large batches make its variances wrong;
+# - how to use it in your own loop, in Lightning and in Hugging Face's `Trainer`.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# papermill vadam_vs_adam.ipynb out.ipynb -p n_points 100
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the data, the initial weights and the weight noise
 device: str = "cpu"  # Where to train, such as cpu or cuda
 n_points: int = 12  # Points in the scarce regression
-steps: int = 2000  # The unit of training; the slower problems take a few times as many
+steps: int = 2000  # Training steps; the slower problems take a few times as many
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -43,9 +54,9 @@ check_parameters(globals(), seed=rules.seed, device=rules.device, n_points=rules
 #
 # $$ \text{ELBO} = \sum_{i=1}^N \mathbb{E}_q \log p(y_i \mid x_i, \theta) - \mathrm{KL}\big(q \,\Vert\, N(0, I/\lambda)\big). $$
 #
-# In code, only the optimiser changes.
+# Here $\lambda$ is the prior's *precision*, one over its variance. We fit a small network to a dozen points.
 
-# %% mystnb={"figure": {"caption": "Networks drawn from the prior, Adam's single fit, and networks drawn from Vadam's posterior.", "name": "vadam-fits"}, "image": {"alt": "Three panels over a dozen points: wild curves, one curve through the points, and a bundle of curves around them."}}
+# %%
 import copy
 
 import pandas as pd
@@ -55,7 +66,7 @@ from torch.nn import functional
 
 import vduq
 from vduq import baselines, datasets, plots
-from vduq.optim import VOGN, VadaGrad, Vadam
+from vduq.optim import VOGN, VadaGrad, Vadam, WeightPosterior
 
 plots.use_style()
 torch.manual_seed(seed)
@@ -63,22 +74,33 @@ x = torch.linspace(-2, 2, n_points, device=device)[:, None]
 y = x[:, 0].sin() + 0.3 * torch.randn(n_points).to(device)
 line = torch.linspace(-4, 4, 200, device=device)[:, None]
 
+# %% [markdown]
+# In code, only the optimiser changes. `PlainNetwork` gives a module a `loss` and a `predict`.
+
+# %%
 network = nn.Sequential(nn.Linear(1, 16), nn.Tanh(), nn.Linear(16, 1)).to(device)
-point, mean = (baselines.PlainNetwork(copy.deepcopy(network), 1, task="regression", noise_std=0.3) for _ in range(2))
+point = baselines.PlainNetwork(network, 1, task="regression", noise_std=0.3)
+mean = copy.deepcopy(point)
+
 adam = torch.optim.Adam(point.parameters(), lr=0.02)
 vadam = Vadam(mean.parameters(), num_data=n_points, lr=0.02, prior_precision=1.0)
 
+# %% [markdown]
+# Under `sample_weights`, the network holds a draw from Vadam's Gaussian. Before the first step, its variance is the prior's.
 
+# %%
 @torch.no_grad()
 def draw_curve():
     with vadam.sample_weights():
         return mean(line)
 
 
-prior_curves = [draw_curve() for _ in range(20)]  # Before its first step, Vadam's variance is the prior's.
+prior_curves = [draw_curve() for _ in range(20)]
+training = {"epochs": 3 * steps // n_points, "batch_size": 1, "progress": False}
 for model, optimizer in ((point, adam), (mean, vadam)):
-    vduq.fit(model, x, y, epochs=3 * steps // n_points, batch_size=1, optimizer=optimizer, progress=False)
+    vduq.fit(model, x, y, optimizer=optimizer, **training)
 
+# %% mystnb={"figure": {"caption": "Networks drawn from the prior, Adam's single fit, and networks drawn from Vadam's posterior.", "name": "vadam-fits"}, "image": {"alt": "Three panels over a dozen points: wild curves, one curve through the points, and a bundle of curves around them."}} tags=["hide-input"]
 fits, axes = plots.panels(3, height=2.9, sharey=True)
 curves = {"Prior": prior_curves, "Adam": [point(line)], "Vadam": [draw_curve() for _ in range(20)]}
 for panel, (name, drawn) in zip(axes, curves.items(), strict=True):
@@ -86,8 +108,12 @@ for panel, (name, drawn) in zip(axes, curves.items(), strict=True):
     panel.set_ylim(-4, 4)
     panel.label_outer()
 
-posterior = baselines.WeightPosterior(mean, vadam, passes=200)  # predict() as for vDUQ, from 200 forward passes.
-posterior_std = posterior.predict(torch.tensor([[0.0], [4.0]])).epistemic_variance.sqrt()
+# %% [markdown]
+# `WeightPosterior` averages many draws, and predicts as vDUQ does.
+
+# %%
+posterior = WeightPosterior(mean, vadam, passes=200)
+posterior_std = posterior.predict([[0.0], [4.0]]).epistemic_variance.sqrt()
 
 # %% [markdown]
 # The posterior's standard deviation is {glue:text}`std_centre:.2f` in the middle of the data, and
@@ -98,7 +124,7 @@ posterior_std = posterior.predict(torch.tensor([[0.0], [4.0]])).epistemic_varian
 # Bayes by Backprop {cite:p}`bbb` follows the ELBO's gradient in $\mu$ and $\sigma$. But a gradient step measures change
 # by Euclidean distance between parameters, and that is a poor measure for distributions.
 
-# %% mystnb={"figure": {"caption": "In both panels the means are 10 apart and the variances equal, so the Euclidean distance between parameters is the same.", "name": "vadam-distance"}, "image": {"alt": "Two narrow Gaussians that do not overlap, and two wide ones that mostly do."}}
+# %% mystnb={"figure": {"caption": "In both panels the means are 10 apart and the variances equal, so the Euclidean distance between parameters is the same.", "name": "vadam-distance"}, "image": {"alt": "Two narrow Gaussians that do not overlap, and two wide ones that mostly do."}} tags=["hide-input"]
 values = torch.linspace(-50, 60, 400)
 distances, axes = plots.panels(2, height=2.2)
 for panel, std in zip(axes, (1.5, 20.0), strict=True):
@@ -135,17 +161,20 @@ for panel, std in zip(axes, (1.5, 20.0), strict=True):
 
 
 # %%
-def vadam_by_hand(gradient, mu, N, steps, lr=0.01, prior_precision=1.0, beta1=0.9, beta2=0.999):
+def vadam_by_hand(gradient, mu, N, steps, lr=0.01, prior=1.0, beta1=0.9, beta2=0.999):
     m, s = torch.zeros_like(mu), torch.zeros_like(mu)
     for t in range(1, steps + 1):
-        g = gradient(mu + torch.randn_like(mu) / (N * s + prior_precision).sqrt())  # Noise in the weights.
-        m = beta1 * m + (1 - beta1) * (g + prior_precision * mu / N)  # The prior pulls.
+        g = gradient(mu + torch.randn_like(mu) / (N * s + prior).sqrt())  # 1. Noise.
+        m = beta1 * m + (1 - beta1) * (g + prior * mu / N)  # 2. The prior pulls.
         s = beta2 * s + (1 - beta2) * g**2
         m_hat, s_hat = m / (1 - beta1**t), s / (1 - beta2**t)
-        mu = mu - lr * m_hat / (s_hat.sqrt() + prior_precision / N)  # The prior replaces Adam's epsilon.
+        mu = mu - lr * m_hat / (s_hat.sqrt() + prior / N)  # 3. It replaces epsilon.
     return mu
 
+# %% [markdown]
+# With the package, a step differs from Adam's by one `with` line. Given the same noise, it ends where the lines above do.
 
+# %%
 def take_step(optimizer, loss_of):
     optimizer.zero_grad()
     with optimizer.sample_weights():
@@ -154,7 +183,7 @@ def take_step(optimizer, loss_of):
 
 
 torch.manual_seed(seed)
-by_hand = vadam_by_hand(lambda w: 2 * (w - 3), torch.zeros(4, dtype=torch.float64), N=50, steps=100)
+by_hand = vadam_by_hand(lambda w: 2 * (w - 3), torch.zeros(4).double(), N=50, steps=100)
 torch.manual_seed(seed)
 weights = torch.zeros(4, dtype=torch.float64, requires_grad=True)
 optimizer = Vadam([weights], num_data=50, lr=0.01)
@@ -168,34 +197,39 @@ print(f"Largest difference from the package after 100 steps: {difference:.0e}")
 #
 # A logistic regression with two weights has a posterior that a grid can hold. These are the talk's settings: two
 # Gaussian classes of 30 points, no bias, prior precision 0.01, batches of five and a learning rate of 0.01. Adam gets the
-# prior as weight decay, so it heads for the posterior's mode, the MAP.
+# prior as weight decay, so it heads for the posterior's highest point: its *mode*, or MAP estimate.
 
 # %%
 labels = (torch.arange(60, device=device) < 30).float()
 noise = torch.randn(60, 2).to(device)
-points = torch.where(labels[:, None] == 1, noise + noise.new_tensor([1, 5]), 2.2 * noise + noise.new_tensor([-5, 1]))
+first, second = noise + noise.new_tensor([1, 5]), 2.2 * noise + noise.new_tensor([-5, 1])
+points = torch.where(labels[:, None] == 1, first, second)
 
 grid = datasets.grid((-5, 30), (-5, 30), steps=351).to(device)
-log_posterior = functional.logsigmoid((2 * labels - 1) * (grid @ points.T)).sum(1) - 0.01 * grid.square().sum(1) / 2
-mass = log_posterior.softmax(0)
+log_likelihood = functional.logsigmoid((2 * labels - 1) * (grid @ points.T)).sum(1)
+mass = (log_likelihood - 0.01 * grid.square().sum(1) / 2).softmax(0)
 exact_map, exact_mean = grid[mass.argmax()].cpu(), (mass @ grid).cpu()
 
+# %% [markdown]
+# Both optimisers see the same batches. We keep a few snapshots for the animation.
+
+# %%
 w_adam, w_vadam = (torch.ones(2, device=device, requires_grad=True) for _ in range(2))
 adam = torch.optim.Adam([w_adam], lr=0.01, weight_decay=0.01 / 60)
 vadam = Vadam([w_vadam], num_data=60, lr=0.01, prior_precision=0.01)
-frames, shown_at = [], set(torch.linspace(1, (3 * steps) ** 0.5, 14).square().round().int().tolist())
+log_loss = functional.binary_cross_entropy_with_logits
+shown_at = torch.linspace(1, (3 * steps) ** 0.5, 14).square().round().tolist()
+
+frames = []
 for step in range(1, 3 * steps + 1):
     batch = torch.randint(60, (5,))
-
-    def loss_at(w, batch=batch):
-        return functional.binary_cross_entropy_with_logits(points[batch] @ w, labels[batch])
-
     adam.zero_grad()
-    loss_at(w_adam).backward()
+    log_loss(points[batch] @ w_adam, labels[batch]).backward()
     adam.step()
-    take_step(vadam, lambda: loss_at(w_vadam))
+    take_step(vadam, lambda b=batch: log_loss(points[b] @ w_vadam, labels[b]))
     if step in shown_at:
-        frames.append((step, *(each.detach().cpu().clone() for each in (w_adam, w_vadam, vadam.posterior_std()[0]))))
+        state = w_adam, w_vadam, vadam.posterior_std()[0]
+        frames.append((step, *(each.detach().cpu().clone() for each in state)))
 
 # %% mystnb={"figure": {"caption": "Adam and Vadam in training. Left: their decision boundaries, with draws from Vadam's posterior. Right: their weights, and two standard deviations of Vadam's, over the exact posterior.", "name": "vadam-animation"}, "image": {"alt": "An animation of decision boundaries between two classes, beside the weights moving over contours of the posterior."}} tags=["hide-input"]
 fixed_noise, circle = torch.randn(15, 2), torch.linspace(0, 2 * torch.pi, 80)
@@ -235,20 +269,24 @@ plots.animation(draw_frame, frames, columns=2)
 # is smaller than the mean of their squares, by up to the batch size. Vadam then understates the curvature, and
 # overstates the variance. Linear regression shows it, because its best $\sigma$ is known exactly.
 
-# %% mystnb={"figure": {"caption": "Each optimiser's posterior standard deviation in a linear regression, over that of the best Gaussian with independent weights.", "name": "vadam-batch"}, "image": {"alt": "Vadam's ratio rises with the batch size, and VOGN's stays near one."}}
+# %%
 inputs = torch.randn(512, 5).to(device)
 targets = inputs.sum(1) + torch.randn(512).to(device)
 best_std = (inputs.square().sum(0) + 1).rsqrt()
+kinds = {"Vadam": (Vadam, {"betas": (0.9, 0.99)}), "VOGN": (VOGN, {"beta": 0.99})}
+shared = {"num_data": 512, "lr": 0.02, "initial_precision": 100.0}
 
 ratios = {"Vadam": {}, "VOGN": {}}
-for batch_size in (1, 8, 32, 128):
-    for name, kind, options in (("Vadam", Vadam, {"betas": (0.9, 0.99)}), ("VOGN", VOGN, {"beta": 0.99})):
-        model = baselines.PlainNetwork(nn.Linear(5, 1, bias=False).to(device), 1, task="regression")
-        optimizer = kind(model.parameters(), num_data=512, lr=0.02, initial_precision=100.0, **options)
-        epochs = max(1, steps * batch_size // 1024)
-        vduq.fit(model, inputs, targets, epochs=epochs, batch_size=batch_size, optimizer=optimizer, progress=False)
-        ratios[name][batch_size] = (optimizer.posterior_std()[0] / best_std).mean().item()
+for size in (1, 8, 32, 128):
+    for name, (kind, rates) in kinds.items():
+        layer = nn.Linear(5, 1, bias=False).to(device)
+        model = baselines.PlainNetwork(layer, 1, task="regression")
+        optimizer = kind(model.parameters(), **shared, **rates)
+        training = {"epochs": max(1, steps * size // 1024), "batch_size": size}
+        vduq.fit(model, inputs, targets, optimizer=optimizer, progress=False, **training)
+        ratios[name][size] = (optimizer.posterior_std()[0] / best_std).mean().item()
 
+# %% mystnb={"figure": {"caption": "Each optimiser's posterior standard deviation in a linear regression, over that of the best Gaussian with independent weights.", "name": "vadam-batch"}, "image": {"alt": "Vadam's ratio rises with the batch size, and VOGN's stays near one."}} tags=["hide-input"]
 batches, panel = plots.panels(height=2.6)
 for (name, ratio), style in zip(ratios.items(), ("o-", "s--"), strict=True):
     panel.semilogx(list(ratio), list(ratio.values()), style, label=name, base=2)
@@ -278,19 +316,25 @@ legend = panel.legend()
 # $h$ under noise of standard deviation 0.05. VadaGrad is the same idea applied to AdaGrad, with no prior.
 
 
-# %% mystnb={"figure": {"caption": "Where each optimiser ends, from a grid of 100 starts. Darker is lower.", "name": "vadam-minima"}, "image": {"alt": "Three copies of a rippled surface, with the end points of gradient descent, VadaGrad and Vadam."}}
+# %%
 def surface(p):
     x, y = p.unbind(-1)
-    first = (x * (20 * y).sin() + y * (20 * x).sin()).square() * (x * (10 * x).sin()).cosh()
-    return first + (x * (10 * y).cos() - y * (10 * x).sin()).square() * (y * (20 * y).cos()).cosh()
+    a, b = x * (20 * y).sin() + y * (20 * x).sin(), x * (10 * x).sin()
+    c, d = x * (10 * y).cos() - y * (10 * x).sin(), y * (20 * y).cos()
+    return a.square() * b.cosh() + c.square() * d.cosh()
 
-
+# %% [markdown]
 # Every update acts on each coordinate alone, so one tensor can hold 100 independent runs.
-ends = {name: datasets.grid((-0.9, 0.9), (-0.9, 0.9), 10).requires_grad_() for name in ("Descent", "VadaGrad", "Vadam")}
+
+# %%
+starts = datasets.grid((-0.9, 0.9), (-0.9, 0.9), 10)
+names = ("Descent", "VadaGrad", "Vadam")
+ends = {name: starts.clone().requires_grad_() for name in names}
 descent = torch.optim.SGD([ends["Descent"]], lr=1e-3)
+shared = {"lr": 0.01, "initial_precision": 10.0}
 noisy = {
-    "VadaGrad": VadaGrad([ends["VadaGrad"]], lr=0.01, beta=1e-3, initial_precision=10.0),
-    "Vadam": Vadam([ends["Vadam"]], num_data=1, lr=0.01, prior_precision=0.01, initial_precision=10.0),
+    "VadaGrad": VadaGrad([ends["VadaGrad"]], beta=1e-3, **shared),
+    "Vadam": Vadam([ends["Vadam"]], num_data=1, prior_precision=0.01, **shared),
 }
 for _ in range(2 * steps):
     descent.zero_grad()
@@ -299,6 +343,7 @@ for _ in range(2 * steps):
     for name, optimizer in noisy.items():
         take_step(optimizer, lambda name=name: surface(ends[name]).sum())
 
+# %% mystnb={"figure": {"caption": "Where each optimiser ends, from a grid of 100 starts. Darker is lower.", "name": "vadam-minima"}, "image": {"alt": "Three copies of a rippled surface, with the end points of gradient descent, VadaGrad and Vadam."}} tags=["hide-input"]
 heights = surface(datasets.grid((-1, 1), (-1, 1), 200)).view(200, 200).sqrt()
 minima, axes = plots.panels(3, height=3.1, sharey=True)
 flatness = {}
@@ -310,7 +355,7 @@ for panel, (name, end) in zip(axes, ends.items(), strict=True):
     blurred = surface(end + 0.05 * torch.randn(500, 100, 2)).mean(0)
     flatness[name] = {"median value": surface(end).median().item(), "median under noise": blurred.median().item()}
 
-# %%
+# %% tags=["hide-input"]
 flatness = pd.DataFrame(flatness).T
 flatness.round(4)
 
@@ -318,6 +363,24 @@ flatness.round(4)
 # Under noise, the median end point of gradient descent rises to {glue:text}`flat_descent:.3f`, against
 # {glue:text}`flat_vadagrad:.3f` for VadaGrad and {glue:text}`flat_vadam:.3f` for Vadam. The flattest region is
 # around the origin, where Vadam's weak prior also pulls; VadaGrad gets there with no such help.
+#
+# ## In the trainers that you use
+#
+# In Lightning's or Hugging Face's `Trainer`, pass Vadam, Vprop or IVON as the optimiser, and add one callback. IVON {cite:p}`ivon` is Vadam's successor, whose variance does not depend on the batch size.
+#
+# ```text
+# from vduq.optim.lightning import VariationalCallback
+# trainer = lightning.Trainer(callbacks=[VariationalCallback()])
+#
+# from vduq.optim.huggingface import VariationalCallback
+# trainer = transformers.Trainer(
+#     model, args, optimizers=(optimizer, None), callbacks=[VariationalCallback()]
+# )
+# ```
+#
+# The callback draws the weights for each step, so validation and checkpoints see their means. Accumulated micro-batches act as one large batch. Gradient clipping limits the step, and leaves the posterior's width alone. A setting that cannot be right, such as sharded weights, raises an error that names it.
+#
+# The loss must be the *mean* negative log-likelihood, with no weight decay. In a loop of your own, put each micro-batch's backward pass under `sample_weights`, and set the optimiser's `max_grad_norm` in place of clipping. The [next chapter](vadam_benchmarks.ipynb) fine-tunes a language model with each optimiser.
 #
 # ## Things to try
 #
@@ -351,10 +414,12 @@ from vduq.optim import Vadam
 torch.manual_seed(0)
 x = torch.randn(200, 2)
 y, network = (x[:, 0] + 0.5 * torch.randn(200) > 0).float(), torch.nn.Linear(2, 1)
+log_loss = torch.nn.BCEWithLogitsLoss()
 optimizer = Vadam(network.parameters(), num_data=len(x), lr=0.02)  # One
 for rows in torch.randint(len(x), (2000, 2)):
     optimizer.zero_grad()
     with optimizer.sample_weights():  # Two
-        torch.nn.functional.binary_cross_entropy_with_logits(network(x[rows])[:, 0], y[rows]).backward()
+        log_loss(network(x[rows])[:, 0], y[rows]).backward()
     optimizer.step()
-print("Weights:", network.weight.detach().numpy().round(1), "±", optimizer.posterior_std()[0].numpy().round(1))
+print("Weights:", network.weight.detach().numpy().round(1))
+print("Their standard deviations:", optimizer.posterior_std()[0].numpy().round(1))

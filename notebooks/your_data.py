@@ -15,24 +15,29 @@
 # %% [markdown]
 # # Your data: a report on your own table
 #
-# Can vDUQ predict a column of your table, and can you trust its error bars? This chapter is a report that you can run
-# on any CSV, TSV or Parquet file:
+# Can vDUQ predict a column of your table, and can you trust its error bars? This chapter is a report that you can run on any CSV, TSV or Parquet file, or workbook. With no `path` it runs on scikit-learn's breast cancer data {cite:p}`wdbc`.
+#
+# In this chapter you will learn:
+#
+# - how to score a model on held-out rows, beside simple baselines;
+# - how to check its error bars, and find the columns that matter;
+# - how to find the rows that it should not be trusted on;
+# - how to do all of it, and deploy the model, from the command line.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
 #
 # ```bash
-# papermill notebooks/your_data.ipynb out.ipynb -p path my.csv -p target price
+# papermill your_data.ipynb out.ipynb -p path my.csv -p target price
 # ```
-#
-# It scores the model on held-out rows, shows where it is least sure, and writes predictions and a saved model. With no
-# `path` it runs on scikit-learn's breast cancer data {cite:p}`wdbc`.
 
 # %% tags=["parameters"]
-path: str = ""  # A CSV, TSV or Parquet file
+path: str = ""  # A CSV, TSV or Parquet file, or a workbook
 target: str = ""  # The column to predict
 task: str = "auto"  # regression, classification, or auto to tell from the target
 ignore: str = ""  # Columns to leave out, separated by commas
-split_by: str = ""  # A group column, whose groups are held out whole, or a date column, whose latest rows are
+split_by: str = ""  # Hold out whole groups of this column, or its latest dates
 predict_path: str = ""  # A file of further rows to predict, which need no target
-output_dir: str = "vduq_report"  # Receives predictions.csv and model.vduq
+output_dir: str = "vduq_report"  # Receives the predictions, model and report
 test_fraction: float = 0.25  # The share of rows, or of groups, to hold out
 seed: int = 0  # Fixes the split and the fit
 device: str = "cpu"  # Where to train, such as cpu or cuda
@@ -40,13 +45,14 @@ sep: str = ""  # The separator, if it is misjudged
 encoding: str = "utf-8"  # Such as cp1252 or utf-16
 decimal: str = "."  # The decimal mark
 thousands: str = ""  # The character that groups digits
-date_format: str = ""  # Such as %d/%m/%Y, for dates that do not start with the year
+date_format: str = ""  # Such as %d/%m/%Y, unless dates start with the year
 skip_rows: int = 0  # Lines of title above the header
 skip_footer: int = None  # Rows of totals or notes at the end
 units_row: bool = False  # Whether a row of units follows the header
-header: bool = None  # True or False settles whether a first row of numbers holds names
+header: bool = None  # Whether a first row of numbers holds names
 na_values: str = ""  # Further texts that mark a gap, separated by commas
-text_columns: str = ""  # Columns of categories that look like numbers, separated by commas
+text_columns: str = ""  # Categories that look like numbers, separated by commas
+sheet: str = ""  # The sheet of a workbook that has several
 
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
@@ -54,6 +60,7 @@ from vduq.notebook import check_parameters, record, record_figures, rules
 check_parameters(
     globals(),
     **dict.fromkeys(["path", "target", "split_by", "predict_path", "output_dir"], rules.text),
+    sheet=rules.text,
     **rules.table,
     task=rules.one_of("auto", "regression", "classification"),
     test_fraction=rules.fraction,
@@ -69,113 +76,112 @@ check_parameters(
 
 # %% tags=["hide-input"]
 import pandas as pd
-from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 
 import vduq
-from vduq import datasets, files, plots
-from vduq.datasets.tables import require_columns
-from vduq.estimators import report
+from vduq import datasets, plots, reports
+from vduq.datasets.tables import Table, read_both, require_columns
 from vduq.notebook import listed, output_path, table_options
+from vduq.reports.files import read_rows_for, write_predictions
 
 plots.use_style()
 pd.set_option("display.html.use_mathjax", False)  # A $ in a name is not mathematics.
-ignored, reading = listed(ignore), table_options(globals())
-
+reading = table_options(globals())
 if path:
-    table = datasets.read_table(path, **reading)
+    rows = read_both(path, **reading)
 else:
     cancer = load_breast_cancer(as_frame=True)
-    table, target = cancer.data.assign(diagnosis=cancer.target_names[cancer.target]), target or "diagnosis"
-require_columns(table, listed(text_columns), "text_columns")
-require_columns(table, [split_by] if split_by else [], "split_by")
+    values = cancer.data.assign(diagnosis=cancer.target_names[cancer.target])
+    rows, target = Table(values=values, cells=values, sep=","), target or "diagnosis"
+require_columns(rows.values, listed(text_columns), "text_columns")
 
-# A group's name cannot help with a group that was never seen. A date can.
-by_group = split_by and not pd.api.types.is_datetime64_any_dtype(table[split_by])
-labelled = table.dropna(subset=[target]) if target in table else table
-X, y = datasets.split_target(labelled, target, [*ignored, split_by] if by_group else ignored)
-task = report.infer_task(y) if task == "auto" else task
-test = report.hold_out(len(X), test_fraction, seed, labelled[split_by] if split_by else None)
+# %% [markdown]
+# A `Question` says what to predict, and from which columns. A `PredictionReport` holds some rows out, and fits an estimator to the others.
 
-new_rows = table
-if predict_path:
-    # Columns that were words in training stay words, whatever these rows happen to hold.
-    words = list(X.select_dtypes(exclude=["number", "datetime", "datetimetz", "bool"]))
-    new_rows = datasets.read_table(predict_path, **reading | {"text_columns": [*words, *ignored]})
-    require_columns(new_rows, X.columns, "the training table")
+# %%
+asked = {"task": task, "ignore": listed(ignore), "split_by": split_by or None}
+question = reports.Question.of(rows.values, target, **asked)
+fitting = {"seed": seed, "device": device}
+report = reports.PredictionReport(question, test_fraction=test_fraction, **fitting)
 
-print(f"Task: {task} of {target!r} from {X.shape[1]} columns.")
-print(f"Rows: {(~test).sum()} to train on, {test.sum()} held out, {len(table) - len(X)} without a target.")
+print(f"Task: {question.task} of {target!r} from {question.X.shape[1]} columns.")
+print(f"Rows: {(~report.held_out).sum()} to train on, {report.held_out.sum()} held out.")
+for note in report.notes:
+    print(note)
 
 # %% [markdown]
 # ## Held-out error
 #
-# The model stands beside a linear model on the same columns, and beside a constant. If it does not beat the constant,
-# the columns say little about the target. If it does not beat the linear model, use that. NLL, the negative
-# log-likelihood, scores the prediction and its uncertainty together; lower is better.
+# The model stands beside a linear model on the same columns, and beside a constant. If it does not beat the constant, the columns say little about the target. If it does not beat the linear model, use that. NLL, the negative log-likelihood, scores the prediction and its uncertainty together; lower is better.
 
 # %%
-kind = vduq.VDUQRegressor if task == "regression" else vduq.VDUQClassifier
-estimator = kind(device=device, random_state=seed).fit(X[~test], y[~test])
-
-scored = test.copy()
-if task == "classification":
-    scored &= report.class_indices(estimator, y) >= 0
-    if (test & ~scored).any():
-        print(f"{(test & ~scored).sum()} held-out rows have a class that training never saw, and are not scored.")
-scores = report.compare(estimator, (X[~test], y[~test]), (X[scored], y[scored]))
-scores.round(3)
+report.scores.round(3)
 
 # %% [markdown]
 # ## Calibration
 #
-# On the right, a calibrated model follows the diagonal. Points below it mean overconfidence. With few held-out rows,
-# expect scatter. For a guarantee, call `calibrate` on rows that the model has not seen.
+# A model is *calibrated* if what it calls 90% likely happens nine times in ten. On the right, it then follows the diagonal, and points below it mean overconfidence. With few held-out rows, expect scatter. For a guarantee, call the estimator's `calibrate` on rows that it has not seen.
 
 # %% mystnb={"figure": {"caption": "The held-out rows' uncertainty (left), and whether the model keeps its promises on them (right).", "name": "your-data-calibration"}, "image": {"alt": "Left, the uncertainty of held-out predictions. Right, observed against promised frequency, with the diagonal."}} tags=["hide-input"]
-prediction = estimator.predict_distribution(X[scored])
-calibration, (left, right) = plots.panels(2, width_ratios=[3, 2])
-if task == "regression":
-    plots.error_bars(left, y[scored], prediction.mean, *estimator.predict_interval(X[scored]), name=target)
-    plots.calibration_curve(right, prediction, y[scored])
-else:
-    entropy, correct = prediction.entropy.cpu().numpy(), (estimator.predict(X[scored]) == y[scored]).to_numpy()
-    groups = {f"right ({correct.sum()})": entropy[correct], f"wrong ({(~correct).sum()})": entropy[~correct]}
-    plots.score_histograms(
-        left, {name: rows for name, rows in groups.items() if len(rows)}, name="entropy (nats)", bins=12
-    )
-    plots.reliability_diagram(right, prediction, report.class_indices(estimator, y[scored]))
+calibration = report.calibration_figure()
 
 # %% [markdown]
-# ## Where it is least sure
+# ## Which columns matter
 #
-# These held-out rows are the ones about which the model itself knows least, as opposed to those that are merely noisy.
-# Look at them for errors in the data, and for kinds of case of which you need more. Rows are numbered from 1.
+# Shuffling a column's values breaks its link to the target. The more the held-out error then rises, the more the model relies on that column. Columns that say the same thing share the credit.
+
+# %% mystnb={"figure": {"caption": "The columns on which the model relies most.", "name": "your-data-importance"}, "image": {"alt": "Horizontal bars of the rise in the error when each column is shuffled."}} tags=["hide-input"]
+importance = report.importance_figure()
+
+# %% [markdown]
+# ## The least familiar rows
+#
+# A row's *familiarity* is the share of ordinary rows that are at least as strange, so about one in twenty falls below 0.05 by chance. Look at the lowest for errors in the data, and for kinds of case of which you need more. Rows are numbered from 1.
 
 # %%
-held_out = report.prediction_table(estimator, X[test])
-least_sure = held_out.nlargest(8, held_out.columns[-1])
-least_sure.insert(0, "actual", y)
-least_sure.set_axis(table.index.get_indexer(least_sure.index) + 1).round(3)
+strangest = report.least_familiar(8)
+strangest.set_axis(rows.values.index.get_indexer(strangest.index) + 1).round(3)
 
 # %% [markdown]
 # ## Predictions and the saved model
 #
-# The final model is refitted on every labelled row. The predictions are for the rows of `predict_path`; without one
-# they are for your own table, most of which the model has then seen. A rerun replaces both files.
+# The final model is refitted on every labelled row. The predictions are for the rows of `predict_path`; without one they are for your own table, most of which the model has then seen. Your cells are copied as you typed them. A rerun replaces the files.
 
 # %%
-table_file = output_path(output_dir, "predictions.csv", path, predict_path)
-folder = table_file.parent
+final = question.fit(**fitting)
+new_rows = rows._replace(values=rows.values[question.X.columns])
+if predict_path:
+    new_rows = read_rows_for(final, predict_path, **reading)
 
-final = clone(estimator).fit(X, y)
-predictions = new_rows.join(report.prediction_table(final, new_rows[X.columns]), rsuffix=" (vduq)")
-files.write_text(table_file, predictions.to_csv(index=False, lineterminator="\n"))
+table_file = output_path(output_dir, "predictions.csv", path, predict_path)
+predictions = write_predictions(final, new_rows._replace(sep=","), table_file)
+print(f"Wrote {len(predictions)} predictions to {output_dir}.")
+
+# %% [markdown]
+# The model goes beside them, with the whole report as one HTML page that you can send to a colleague.
+
+# %%
+folder = table_file.parent
+reports.write_html(report, folder / "report.html", rows.cells, path or "breast cancer")
 vduq.save(final, folder / "model.vduq")
 
 reloaded = vduq.load(folder / "model.vduq", device=device)
-identical = (reloaded.predict(X) == final.predict(X)).all()
-print(f"Wrote {len(predictions)} predictions and the model to {output_dir}. It reloads identically: {identical}.")
+identical = (reloaded.predict(question.X) == final.predict(question.X)).all()
+print(f"The saved model predicts identically: {identical}.")
+
+# %% [markdown]
+# ## The same from the command line
+#
+# These commands run the code above, and need no notebook. `--help` lists each one's options.
+#
+# ```bash
+# vduq report sales.xlsx --target price     # writes sales.html
+# vduq fit sales.xlsx --target price        # writes sales.vduq
+# vduq predict sales.vduq new.csv           # writes new-predictions.csv
+# vduq export sales.vduq                    # writes sales.onnx
+# ```
+#
+# The ONNX file needs the `export` extra to write, and only ONNX Runtime to use. It takes the raw columns by name, and returns the prediction, its interval or probabilities, and the familiarity.
 
 # %% [markdown]
 # ## A failure: a split that flatters
@@ -187,13 +193,13 @@ print(f"Wrote {len(predictions)} predictions and the model to {output_dir}. It r
 
 # %% tags=["remove-cell"]
 record(
-    nll=scores["NLL"].to_dict(),
-    headline=scores.iloc[0, 0],
-    test_rows=int(test.sum()),
+    nll=report.scores["NLL"].to_dict(),
+    headline=report.scores.iloc[0, 0],
+    test_rows=int(report.held_out.sum()),
     predictions=len(predictions),
     identical=int(identical),
 )
-record_figures(calibration=calibration)
+record_figures(calibration=calibration, importance=importance)
 
 # %% [markdown]
 # ## Take it away
@@ -205,7 +211,11 @@ import pandas as pd
 
 import vduq
 
-homes = pd.DataFrame({"area": [50, 70, None, 90, 120, 60], "town": ["a", "b", "a", None, "b", "a"]})
-regressor = vduq.VDUQRegressor(random_state=0).fit(homes, [100, 190, 150, 210, 300, 120])
-mean, std = regressor.predict(pd.DataFrame({"area": [80], "town": ["b"]}), return_std=True)
+areas, towns = [50, 70, None, 90, 120, 60], ["a", "b", "a", None, "b", "a"]
+homes = pd.DataFrame({"area": areas, "town": towns})
+prices = [100, 190, 150, 210, 300, 120]
+regressor = vduq.VDUQRegressor(random_state=0).fit(homes, prices)
+
+new = pd.DataFrame({"area": [80], "town": ["b"]})
+mean, std = regressor.predict(new, return_std=True)
 print(f"{mean[0]:.0f} ± {std[0]:.0f}")

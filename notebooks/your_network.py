@@ -15,18 +15,22 @@
 # %% [markdown]
 # # Your network: the head on any PyTorch model
 #
-# In this chapter you will learn to put vDUQ's head on a network that you already have:
+# You have a network already. The recipe for giving it vDUQ's head is always the same. Drop its last linear layer, so that it returns *features*: one vector for each row. `VDUQ.from_data` reads some training rows, and starts a Gaussian process that suits their features. `vduq.fit` trains both. The pretrained weights download from Hugging Face on first use.
 #
-# - a pretrained language model, fed by a `DataLoader` of padded batches;
-# - a pretrained image model, frozen, fine-tuned, and under a spectral cap;
-# - a small U-Net that labels every pixel, trained in a loop of your own.
+# In this chapter you will learn:
 #
-# The recipe is the same each time. Drop the network's last linear layer, so that it
-# returns *features*: one vector for each row. `VDUQ.from_data` reads some training
-# rows, and starts a Gaussian process that suits their features. `vduq.fit` trains both.
+# - how to fine-tune a language model with the head, from a `DataLoader` of padded batches;
+# - how to use a pretrained image model: frozen, fine-tuned, or under a spectral cap;
+# - how to label every pixel with a small U-Net, in a loop of your own;
+# - how to save and export the result.
 #
-# You need the `text`, `vision` and `export` extras, and
-# `vduq data clinc150 cifar10 svhn`. The weights download from Hugging Face on first use.
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# pip install "vduq[text,vision,export]"
+# vduq data clinc150 cifar10 svhn
+# papermill your_network.ipynb out.ipynb -p epochs 3
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the subsets, the initial weights and the batch order
@@ -37,10 +41,10 @@ n_test: int = 400  # Test requests and images, and as many from SVHN
 image_size: int = 64  # The side to which images are enlarged
 epochs: int = 1  # Passes of fine-tuning
 spectral_bound: float = 10.0  # The cap on each of the ResNet's layers
-results_dir: str = ""  # The folder of stored records; empty for the package's own
+results_dir: str = ""  # A folder of your own records, in place of the stored ones
 
 # %% tags=["hide-cell"]
-from vduq.notebook import check_parameters, record, record_figures, rules
+from vduq.notebook import check_parameters, record, record_figures, require_extras, rules
 
 check_parameters(
     globals(),
@@ -54,6 +58,7 @@ check_parameters(
     spectral_bound=rules.positive,
     results_dir=rules.text,
 )
+require_extras("text", "vision", "export")
 
 # %% [markdown]
 # ## Text: MiniLM on 150 intents
@@ -148,7 +153,8 @@ resnet = pretrained.resnet18().to(device)
 cached = pretrained.embedded(resnet, x)
 head = vduq.VDUQ.from_data(nn.Identity(), cached, y, task="classification")
 vduq.fit(head, cached, y, progress=False)
-frozen = vduq.VDUQ(resnet, head.gp, head.likelihood, task="classification", num_data=len(x))
+parts = resnet, head.gp, head.likelihood
+frozen = vduq.VDUQ(*parts, task="classification", num_data=len(x))
 
 # %% [markdown]
 # The paper also caps each layer's *Lipschitz constant*: the most by which the layer can
@@ -220,7 +226,7 @@ results.round(3)
 # AUROC is {glue:text}`variance_frozen:.2f`, against the entropy's
 # {glue:text}`entropy_frozen:.2f`. An image that excites none of the network's detectors
 # lands in the *middle* of the features, close to every inducing point. The cap is no
-# cure ({glue:text}`variance_constrained:.2f`): it suits networks that grow up under it.
+# cure ({glue:text}`variance_constrained:.2f`): it suits networks that grow up under it. To flag unfamiliar inputs, use the [guard](unfamiliar_inputs.ipynb).
 #
 # `constrain` also accepts ViT, ConvNeXt and BERT, and `vduq.spectral.unbounded` names
 # the layers that it leaves. Attention and layer normalisation have no global bound, so

@@ -6,6 +6,7 @@ import torch
 
 from tests.support import needs_cuda, with_data
 from vduq import datasets
+from vduq.baselines import PlainNetwork, WeightPosterior
 from vduq.experiments.runner import Context
 from vduq.experiments.studies import (
     active_learning,
@@ -80,6 +81,13 @@ def test_the_two_log_losses_worked_by_hand():
 
     expected = -np.log(0.7 * 0.4) / 2, -np.log((0.9 * 0.2 + 0.5 * 0.6) / 2) / 2
     assert log_losses(TwoDraws(), None, torch.zeros(2).long()) == pytest.approx(expected)
+
+
+def test_a_log_loss_is_not_capped_by_probabilities_that_underflow():
+    network = PlainNetwork(torch.nn.Linear(1, 2), 2, task="classification")
+    network.network.load_state_dict({"weight": torch.tensor([[500.0], [0.0]]), "bias": torch.zeros(2)})
+    sure = WeightPosterior.from_stds(network, {"network.bias": torch.zeros(2)}, passes=2)
+    assert log_losses(sure, torch.ones(1, 1), torch.ones(1).long()) == pytest.approx((500, 500))
 
 
 def test_the_search_finds_a_bowls_bottom():

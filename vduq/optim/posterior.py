@@ -38,6 +38,11 @@ class AveragedOverWeights(Wrapper):
             batches = [self._for_each_draw("predict_batch", batch) for batch in self.placed_batches(x)]
         return [concatenated(parts) for parts in zip(*batches, strict=True)]
 
+    def output_draws(self, x: Data) -> Tensor:
+        """Return each drawn network's own output, ``(passes, rows, ...)``: logits, which cannot round to certainty."""
+        with torch.no_grad(), self._evaluating():
+            return torch.cat([torch.stack(self._for_each_draw("forward", each)) for each in self.placed_batches(x)], 1)
+
     def forward(self, method: str, *arguments: Data) -> Any:
         """Call a method of the network. ``functional_call`` can only enter a module here."""
         return getattr(self.network, method)(*arguments)

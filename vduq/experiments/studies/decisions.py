@@ -31,7 +31,7 @@ Study = tuple[Any, Any, pd.DataFrame]
 
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study. A run's seed also shuffles its placebo, or draws its simulations."""
-    counts = dict.fromkeys(PLACEBOS, 8) | {"trial": 3, "survey": 3} | dict.fromkeys(SIMULATIONS, 10)
+    counts = dict.fromkeys(PLACEBOS, 6) | {"trial": 3, "survey": 3} | dict.fromkeys(SIMULATIONS, 10)
     runs = [with_seeds([{"problem": name, "method": "estimator"}], range(count)) for name, count in counts.items()]
     runs.append(with_seeds([{"problem": name, "method": "econml"} for name in ("trial", "survey")], range(3)))
     return sorted((run for each in runs for run in each), key=lambda run: run["seed"])

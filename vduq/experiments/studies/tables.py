@@ -2,7 +2,8 @@
 
 Amounts are scored by the interval score of a 90% interval, and labels by log loss. CatBoost has its defaults, and
 stops early on the last fifth of the training rows. Those also conformalise its 5% and 95% quantiles (Romano et al.,
-2019). The ``UNSEEN`` tables played no part in choosing the estimators' defaults.
+2019). The estimators' defaults were chosen on other splits of the first eight tables, and the ``UNSEEN`` ones played
+no part.
 """
 
 import time
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from scipy import stats
 from sklearn.metrics import log_loss
 
 from vduq import datasets, metrics
@@ -117,3 +119,18 @@ def ratios(records: list[Record]) -> pd.DataFrame:
         }
     )
     return table.loc[list(datasets.EVERYDAY_TABLES)].rename_axis(None)
+
+
+def headlines(records: list[Record]) -> dict[str, float]:
+    """Return geometric means of the ratios to CatBoost, and the extremes that the book remarks on."""
+    table, ours = ratios(records), to_frame(records).query("method == 'vduq'").groupby("problem")
+    unseen, means = table.index.isin(UNSEEN), ours.mean(numeric_only=True)
+    return {
+        "ratio_seen": stats.gmean(table.ratio[~unseen]),
+        "ratio_unseen": stats.gmean(table.ratio[unseen]),
+        "worst_ratio": table.ratio.max(),
+        "time_ratio": stats.gmean(table["time ratio"]),
+        "false_alarms": means.false_alarms.mean(),
+        "loans_covered": means.rarest_covered["loans"],
+        "loans_covered_per_class": means.rarest_covered_per_class["loans"],
+    }

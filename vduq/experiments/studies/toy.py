@@ -45,6 +45,7 @@ def configurations(scale: str) -> list[Configuration]:
         {"problem": "sinusoid", "method": "gaussian_ensemble", "noise": 0.05, "members": 5, "training": member},
         *({"problem": "moons", "method": name, "training": moons} for name in ("softmax", "dkl", "vduq", "uncapped")),
         {"problem": "moons", "method": "vduq_constant_rate", "training": as_published},
+        {"problem": "moons", "method": "vduq_sgd", "training": as_published, "momentum": 0.9},
         {"problem": "growing_data", "method": "closed_forms"},
     ]
     return with_seeds(runs, range(SEEDS))
@@ -59,6 +60,8 @@ def run(configuration: Configuration, context: Context) -> Outcome:
     if configuration["problem"] == "moons":
         x, y = datasets.two_moons(seed=seed)
         model = _classifier(method, x, y).to(context.device)
+        if "momentum" in configuration:
+            options["optimizer"] = torch.optim.SGD(model.parameters(), options.pop("lr"), configuration["momentum"])
         vduq.fit(model, x, y, **options)
         return Outcome(score_moons(model, x, seed), {"train": len(x), "test": 200})
     x, y = datasets.sinusoid(noise=configuration["noise"])

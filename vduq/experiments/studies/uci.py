@@ -79,7 +79,7 @@ def likelihood_table(records: list[Record]) -> pd.DataFrame:
     ours = summarise(records, {"nll": "nll"}, spread="sem", digits=2)["nll"].unstack()
     table = (
         ours.loc[list(UCI_SETS), ["vduq", "vduq_no_blocks", *_BASELINES]]
-        .fillna("")
+        .fillna("too large")
         .rename_axis(index=None, columns=None)
     )
     return table.assign(**_PUBLISHED)

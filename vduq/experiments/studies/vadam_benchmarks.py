@@ -25,7 +25,9 @@ PRECISIONS = {
     "paper": (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500),
 }
 _DEFAULTS = {"width": 64, "depth": 1, "lr": 1e-3, "prior_precision": 1.0, "draws": 1, "passes": 10, "checks": 10}
-_VALIDATION_SHARE = 0.15
+_VALIDATION_SHARE, _AUSTRALIAN_ROWS = 0.15, 345
+# Raise it when the scoring of MNIST changes, which leaves the other records standing.
+_MNIST_REVISION = 2
 
 
 def configurations(scale: str) -> list[Configuration]:
@@ -38,13 +40,15 @@ def configurations(scale: str) -> list[Configuration]:
     for size in BATCH_SIZES:
         few = 1 if book else 16
         for method, draws in (("bbb", 1), ("bbb_16", 16), ("vadam", few), ("vogn", few)):
-            add(f"australian_{size}", method, batch_size=size, steps=5000, draws=draws, checks=25)
+            # The authors' 16 × batch size epochs, which are 5,500 to 6,100 steps.
+            steps = 16 * size * math.ceil(_AUSTRALIAN_ROWS / size)
+            add(f"australian_{size}", method, batch_size=size, steps=steps, draws=draws, checks=16, one_logit=True)
     budget = (
         {"batch_size": 100, "steps": 1200, "checks": 3} if book else {"batch_size": 1, "steps": 120_000, "draws": 10}
     )
     for precision in PRECISIONS[scale]:
         for method in ("bbb", "vadam"):
-            add(f"mnist_{precision}", method, width=400, prior_precision=precision, **budget)
+            add(f"mnist_{precision}", method, width=400, prior_precision=precision, revision=_MNIST_REVISION, **budget)
     for size in ADULT_SIZES:
         for method in ("adam", "adam_stopped", "vadam"):
             add(f"adult_{size}", method, batch_size=32, lr=3e-3, steps=3000 if book else 50_000, rows=size)

@@ -1,5 +1,6 @@
 """Building and training the small Bayesian networks of the talk's benchmarks."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from vduq import optim
-from vduq.baselines import BayesByBackprop, PlainNetwork, WeightPosterior
+from vduq.baselines import BayesByBackprop, PlainNetwork, SoftmaxNetwork, WeightPosterior
 from vduq.networks import MLP
+from vduq.optim.posterior import AveragedOverWeights
 
 
 class Learner:
@@ -21,7 +23,7 @@ class Learner:
         x: Training inputs.
         y: Class indices, or targets if ``noise_std`` is given.
         settings: ``width``, ``depth``, ``batch_size``, ``lr``, ``prior_precision``, ``draws`` and ``passes``, and
-            optionally ``initial_precision`` and ``betas``.
+            optionally ``initial_precision``, ``betas`` and, for two classes, ``one_logit``.
         noise_std: The noise of a regression.
     """
 
@@ -30,9 +32,10 @@ class Learner:
     ) -> None:
         self.x, self.y, self.batch_size = x, y, settings["batch_size"]
         task, outputs = ("classification", int(y.max()) + 1) if noise_std is None else ("regression", 1)
-        layers = nn.Sequential(
-            MLP(x.shape[1], settings["width"], settings["depth"]), nn.Linear(settings["width"], outputs)
-        )
+        hidden = MLP(x.shape[1], settings["width"], settings["depth"])
+        layers = nn.Sequential(hidden, nn.Linear(settings["width"], 1 if settings.get("one_logit") else outputs))
+        if settings.get("one_logit"):  # Softmax over zero and one logit is the Bernoulli likelihood.
+            layers.append(nn.ConstantPad1d((1, 0), 0.0))
         network = PlainNetwork(layers, outputs, task=task, noise_std=noise_std or 1.0).to(x.device)
         prior: dict[str, Any] = {name: settings.get(name) for name in ("prior_precision", "initial_precision")}
         rates: dict[str, Any] = {"lr": settings["lr"]} | (
@@ -82,10 +85,17 @@ def log_losses(model: Any, x: Tensor, y: Tensor) -> tuple[float, float]:
     The usual one averages each row's likelihood over weight draws. The joint one averages the whole set's, which
     comes close to scoring the single best draw.
     """
+    terms = _log_likelihoods(model, x, y)
+    log_count = math.log(len(terms))
+    return -float((terms.logsumexp(0) - log_count).mean()), -float(terms.sum(1).logsumexp(0) - log_count) / len(y)
+
+
+def _log_likelihoods(model: Any, x: Tensor, y: Tensor) -> Tensor:
+    """Return ``(draws, rows)``. A wide posterior's probabilities underflow, so logits are used where there are any."""
+    has_logits = isinstance(model, AveragedOverWeights) and isinstance(model.network, PlainNetwork | SoftmaxNetwork)
+    if has_logits and model.task == "classification":
+        return model.output_draws(x).double().log_softmax(2)[:, torch.arange(len(y)), y]
     draws = model.predict_draws(x) if hasattr(model, "predict_draws") else [model.predict(x)]
     if model.task == "classification":
-        terms = torch.stack([draw.probs.double().gather(1, y[:, None])[:, 0].clamp_min(1e-45).log() for draw in draws])
-    else:
-        terms = torch.stack([torch.distributions.Normal(draw.mean, draw.std).log_prob(y).double() for draw in draws])
-    log_count = torch.tensor(float(len(draws))).log()
-    return -float((terms.logsumexp(0) - log_count).mean()), -float(terms.sum(1).logsumexp(0) - log_count) / len(y)
+        return torch.stack([draw.probs.double().gather(1, y[:, None])[:, 0].clamp_min(1e-45).log() for draw in draws])
+    return torch.stack([torch.distributions.Normal(draw.mean, draw.std).log_prob(y).double() for draw in draws])
