@@ -9,7 +9,7 @@ DEVICE ?= cpu
 book: $(VENV)/.book
 	$(BIN)/python -m tools.book quickstart
 
-test: lint
+test: lint $(VENV)/newest
 	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 $(BIN)/pytest -n $(JOBS) --dist worksteal
 	$(BIN)/python -m tools.book
 
@@ -36,6 +36,10 @@ check-gpu: install
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "vduq needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+
+# The studies' libraries hold pandas at 2, while a fresh install gets the newest. The tests try that one too.
+$(VENV)/newest: | $(BIN)/python
+	$(BIN)/python -m pip install --no-deps --target $@ 'pandas>=3'
 
 $(VENV)/.book $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable '.[$*]'

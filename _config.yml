@@ -25,10 +25,21 @@ sphinx:
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
     html_css_files: [book.css]
+    html_js_files: [book.js]
     html_context: {default_mode: auto}
     autodoc_member_order: bysource
     autodoc_typehints: none
+    # The trainers are extras, and slow to import.
+    autodoc_mock_imports: [lightning, transformers]
     autodoc_inherit_docstrings: false
+    autodoc_default_options:
+      # Inherited methods are listed, but for those of these libraries' base classes.
+      inherited-members: Module,Optimizer,BaseEstimator,_MetadataRequester,ApproximateGP,Callback,TrainerCallback,tuple,OSError,BaseException
+      # Predictor documents these hooks once. Few users call them.
+      exclude-members: >-
+        forward, train, eval, wrapped, first_network, placement, predict_batch, checked_batches, placed_batches,
+        check_inputs, check_targets, count_rows, before_fit, after_fit, set_fit_request, set_predict_request,
+        set_score_request
     napoleon_use_ivar: true
     bibtex_reference_style: author_year
     html_static_path: [book/_static]

@@ -33,6 +33,13 @@ parts:
       - file: book/performance
       - file: book/notation
       - file: book/api
+        sections:
+          - file: book/api/tables
+          - file: book/api/models
+          - file: book/api/networks
+          - file: book/api/optimisers
+          - file: book/api/baselines
+          - file: book/api/tools
       - file: book/formats
       - file: book/data
       - file: book/contributing

@@ -8,13 +8,18 @@ dependencies:
   - python=3.11
   - pytorch-cpu>=2.9
   - gpytorch>=1.14
+  - jinja2>=3.1
   - joblib>=1.4
+  - openpyxl>=3.1
   - pandas>=2.2
+  - pyarrow>=16
   - safetensors>=0.4.5
   - scikit-learn>=1.6
   - tqdm>=4.66
   - typer>=0.15
   - matplotlib-base>=3.9
+  - seaborn-base>=0.13.2
+  - hatchling>=1.27
   - ipykernel>=6.29
   - jupyter-book>=1.0.4,<2
   - jupytext>=1.17
@@ -22,4 +27,4 @@ dependencies:
   - pooch>=1.8
   - pip
   - pip:
-      - --editable .
+      - --editable .[data]

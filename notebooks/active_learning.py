@@ -15,13 +15,17 @@
 # %% [markdown]
 # # Active learning: which rows to label
 #
-# Images are cheap and labels are dear. If you can pay for only fifty more, which should they be? Letting the model choose is called *active learning*. Both of this book's sources name it as a use for uncertainty, and neither tries it. This chapter does, on scikit-learn's 8×8 handwritten digits.
+# Images are cheap and labels are dear. If you can pay for only fifty more, which should
+# they be? Letting the model choose is called *active learning*. Both of this book's
+# sources name it as a use for uncertainty, and neither tries it. This chapter does, on
+# scikit-learn's 8×8 handwritten digits.
 #
 # In this chapter you will learn:
 #
 # - three rules for choosing rows to label;
 # - why the ten most uncertain rows can be worse than ten at random;
-# - how vDUQ's *joint* posterior chooses a varied batch, as the paper's Appendix D {cite:p}`vduq` suggests.
+# - how vDUQ's *joint* posterior chooses a varied batch, as the paper's Appendix D
+#   {cite:p}`vduq` suggests.
 #
 # To [rerun it](../book/rerunning.md) with other parameters:
 #
@@ -58,16 +62,20 @@ check_parameters(
 # ## Three ways to choose
 #
 # - **Entropy** takes the rows whose label is least certain.
-# - **Information** takes those on which plausible models disagree most. This is the mutual information $I(y; f)$
-#   between a label and the function, known as BALD {cite:p}`bald`.
-# - **Joint** adds rows one at a time, each by what it tells *given those already chosen*, $I(y_k; f \mid y_1, \dots,
-#   y_{k-1})$. This is BatchBALD {cite:p}`batchbald`.
+# - **Information** takes those on which plausible models disagree most. This is the
+#   mutual information $I(y; f)$ between a label and the function, known as BALD
+#   {cite:p}`bald`.
+# - **Joint** adds rows one at a time, each by what it tells *given those already
+#   chosen*, $I(y_k; f \mid y_1, \dots, y_{k-1})$. This is BatchBALD
+#   {cite:p}`batchbald`.
 #
-# The first two score each row alone, so if one image is informative they take all its near copies too. The third needs
-# whole functions drawn over the pool. vDUQ gives those from one pass through its network; Vadam needs a pass for each.
+# The first two score each row alone, so if one image is informative they take all its
+# near copies too. The third needs whole functions drawn over the pool. vDUQ gives those
+# from one pass through its network; Vadam needs a pass for each.
 #
-# The model starts from two labels for each digit. With so few, the prior would flatten every prediction, so each row
-# counts 100 times. That is called *tempering*, and is not Bayes' rule.
+# The model starts from two labels for each digit. With so few, the prior would flatten
+# every prediction, so each row counts 100 times. That is called *tempering*, and is not
+# Bayes' rule.
 
 # %%
 import numpy as np
@@ -85,8 +93,6 @@ torch.manual_seed(seed)
 x, y, x_test, y_test = active_learning.digits(seed, copies)
 labelled = active_learning.first_of_each_class(y)
 known, pool = (x[labelled], y[labelled]), torch.nonzero(~labelled)[:, 0]
-
-
 
 # %% [markdown]
 # The *pool* is the rows whose labels we could buy. First train on those that we have.
@@ -112,38 +118,66 @@ batches = {
 
 # %% mystnb={"figure": {"caption": "The first batch that each rule would send to be labelled.", "name": "active-batches"}, "image": {"alt": "Three strips of small digits. The first two repeat the same few images; the third is more varied."}} tags=["hide-input"]
 strips = {name: x[rows].view(-1, 1, 8, 8) for name, rows in batches.items()}
-chosen = plots.image_rows(strips, "in order of choice", dict.fromkeys(strips, {"cmap": "gray_r", "clim": (0, 1)}))
-distinct = {name: len((rows % (len(x) // copies)).unique()) for name, rows in batches.items()}
+chosen = plots.image_rows(
+    strips,
+    "in order of choice",
+    dict.fromkeys(strips, {"cmap": "gray_r", "clim": (0, 1)}),
+)
+distinct = {
+    name: len((rows % (len(x) // copies)).unique()) for name, rows in batches.items()
+}
 
 # %% [markdown]
-# Of its {glue:text}`batch:d` rows, entropy spends its labels on {glue:text}`distinct_entropy:d` different images,
-# information on {glue:text}`distinct_information:d`, and the joint rule on {glue:text}`distinct_joint:d`.
+# Of its {glue:text}`batch:d` rows, entropy spends its labels on
+# {glue:text}`distinct_entropy:d` different images, information on
+# {glue:text}`distinct_information:d`, and the joint rule on
+# {glue:text}`distinct_joint:d`.
 #
 # ## Does it pay?
 #
-# The stored study labels five batches of ten, and trains from scratch after each. It does so for vDUQ and for a network
-# of the same size trained with Vadam, on a pool of 900 different images and on one of 300 images that each appear three
-# times. The learning rates and the tempering were set on another split, with random labels.
+# The stored study labels five batches of ten, and trains from scratch after each. It
+# does so for vDUQ and for a network of the same size trained with Vadam, on a pool of
+# 900 different images and on one of 300 images that each appear three times. The
+# learning rates and the tempering were set on another split, with random labels.
 
 # %% mystnb={"figure": {"caption": "Test accuracy against the number of labels. Bands are one standard error over seeds.", "name": "active-curves"}, "image": {"alt": "Four panels of rising accuracy, for vDUQ and Vadam on the plain and the repeated pool, each with four rules."}} tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
 records = get_records("active_learning", results_dir=results_dir)
 print(experiments.provenance(records))
-names = {"vduq": "vDUQ", "vadam": "Vadam", "digits": "no copies", "repeated": "three copies"}
-cases = [(problem, kind) for problem in ("digits", "repeated") for kind in active_learning.MODELS]
+names = {
+    "vduq": "vDUQ",
+    "vadam": "Vadam",
+    "digits": "no copies",
+    "repeated": "three copies",
+}
+cases = [
+    (problem, kind)
+    for problem in ("digits", "repeated")
+    for kind in active_learning.MODELS
+]
 
 curves, axes = plots.panels(4, height=3.8, sharey=True)
 for panel, (problem, kind) in zip(axes, cases, strict=True):
     for strategy in active_learning.STRATEGIES:
-        accuracies = experiments.stacked(records, "accuracies", problem, f"{kind}_{strategy}")
-        plots.over_seeds(panel, records[0].arrays["labels"], accuracies, strategy, spread="sem")
-    panel.set(xlabel="labels", ylabel="test accuracy", title=f"{names[kind]}, {names[problem]}")
+        accuracies = experiments.stacked(
+            records, "accuracies", problem, f"{kind}_{strategy}"
+        )
+        plots.over_seeds(
+            panel, records[0].arrays["labels"], accuracies, strategy, spread="sem"
+        )
+    panel.set(
+        xlabel="labels",
+        ylabel="test accuracy",
+        title=f"{names[kind]}, {names[problem]}",
+    )
     panel.label_outer()
-legend = curves.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+legend = curves.legend(
+    *panel.get_legend_handles_labels(), loc="outside lower center", ncols=4
+)
 
 # %% [markdown]
-# The table gives each rule's gain over random choice, in points of accuracy averaged over the rounds. Runs are paired
-# by seed, and ± is the standard error.
+# The table gives each rule's gain over random choice, in points of accuracy averaged
+# over the rounds. Runs are paired by seed, and ± is the standard error.
 
 # %% tags=["hide-input"]
 gains, table = {}, {}
@@ -152,25 +186,43 @@ for problem, kind in cases:
         experiments.stacked(records, "mean_accuracy", problem, f"{kind}_{strategy}")
         for strategy in active_learning.STRATEGIES
     )
-    row = table[names[problem], names[kind]] = {"random, accuracy": f"{random.mean():.1%}"}
-    for strategy, accuracies in zip(active_learning.STRATEGIES[1:], others, strict=True):
+    row = table[names[problem], names[kind]] = {
+        "random, accuracy": f"{random.mean():.1%}"
+    }
+    for strategy, accuracies in zip(
+        active_learning.STRATEGIES[1:], others, strict=True
+    ):
         gain = 100 * (accuracies - random)
         gains[f"{problem}_{kind}_{strategy}"] = gain.mean()
-        row[strategy] = f"{gain.mean():+.1f} ± {gain.std(ddof=1) / np.sqrt(len(gain)):.1f}"
+        row[strategy] = (
+            f"{gain.mean():+.1f} ± {gain.std(ddof=1) / np.sqrt(len(gain)):.1f}"
+        )
 pd.DataFrame(table).T
 
 # %% [markdown]
-# Choosing by uncertainty pays here only if the batch is chosen jointly. For vDUQ that rule gains {glue:text}`study_digits_vduq_joint:+.1f` points, and {glue:text}`study_repeated_vduq_joint:+.1f` when the pool has copies. For Vadam it gains {glue:text}`study_digits_vadam_joint:+.1f` and {glue:text}`study_repeated_vadam_joint:+.1f`. So Appendix D is right that the joint posterior is the one to use.
+# Choosing by uncertainty pays here only if the batch is chosen jointly. For vDUQ that
+# rule gains {glue:text}`study_digits_vduq_joint:+.1f` points, and
+# {glue:text}`study_repeated_vduq_joint:+.1f` when the pool has copies. For Vadam it
+# gains {glue:text}`study_digits_vadam_joint:+.1f` and
+# {glue:text}`study_repeated_vadam_joint:+.1f`. So Appendix D is right that the joint
+# posterior is the one to use.
 #
 # ## A failure: the top ten can be worse than any ten
 #
-# When the pool has copies, taking the ten most informative rows changes vDUQ's accuracy by {glue:text}`study_repeated_vduq_information:+.1f` points, and Vadam's by {glue:text}`study_repeated_vadam_information:+.1f`. The first figure shows why: one gap in the model's knowledge makes many rows uncertain, and a batch then buys the same lesson again and again. A random batch is at least varied. Always keep random choice as a baseline, and never take the top of a score in batches.
+# When the pool has copies, taking the ten most informative rows changes vDUQ's accuracy
+# by {glue:text}`study_repeated_vduq_information:+.1f` points, and Vadam's by
+# {glue:text}`study_repeated_vadam_information:+.1f`. The first figure shows why: one
+# gap in the model's knowledge makes many rows uncertain, and a batch then buys the same
+# lesson again and again. A random batch is at least varied. Always keep random choice
+# as a baseline, and never take the top of a score in batches.
 #
 # ## Things to try
 #
 # - `-p copies 1`: with no copies to avoid, how alike are the three batches?
-# - `-p batch 25`: 200 draws can tell apart fewer than eight bits of labels. Do the later choices still avoid copies?
-# - `-p kernel matern12` makes neighbours less alike. What does that do to the joint rule?
+# - `-p batch 25`: 200 draws can tell apart fewer than eight bits of labels. Do the
+#   later choices still avoid copies?
+# - `-p kernel matern12` makes neighbours less alike. What does that do to the joint
+#   rule?
 
 # %% tags=["remove-cell"]
 record(batch=batch, distinct=distinct, study=gains)

@@ -15,7 +15,9 @@
 # %% [markdown]
 # # Background: from an exact Gaussian process to vDUQ's head
 #
-# Where do vDUQ's error bars come from? They come from its last layer, the *head*, which is a Gaussian process. This chapter builds that head step by step, following Section 2 of the paper {cite:p}`vduq`.
+# Where do vDUQ's error bars come from? They come from its last layer, the *head*, which
+# is a Gaussian process. This chapter builds that head step by step, following Section 2
+# of the paper {cite:p}`vduq`.
 #
 # In this chapter you will learn:
 #
@@ -54,13 +56,14 @@ check_parameters(
 # %% [markdown]
 # ## The exact Gaussian process
 #
-# A Gaussian process (GP) {cite:p}`gpml` says that the values of an unknown function $f$ at any inputs are jointly
-# Gaussian. A *kernel* gives their covariance. The RBF kernel
+# A Gaussian process (GP) {cite:p}`gpml` says that the values of an unknown function $f$
+# at any inputs are jointly Gaussian. A *kernel* gives their covariance. The RBF kernel
 #
 # $$ k(z, z') = s \exp\left(-\frac{\lVert z - z' \rVert^2}{2\ell^2}\right) $$
 #
-# ties together inputs that are closer than the *length scale* $\ell$; the *output scale* $s$ is the prior variance.
-# After observing $y = f(X) + \text{noise}$ of variance $\sigma^2$, the function at a new input is Gaussian with
+# ties together inputs that are closer than the *length scale* $\ell$; the *output
+# scale* $s$ is the prior variance. After observing $y = f(X) + \text{noise}$ of
+# variance $\sigma^2$, the function at a new input is Gaussian with
 #
 # $$
 # \begin{aligned}
@@ -69,7 +72,9 @@ check_parameters(
 # \end{aligned}
 # $$ (exact-gp)
 #
-# This is the *posterior*: what the model believes after seeing the data. Far from the data $k(z, X)$ vanishes, and the *prior*, what it believed before, returns. That is the property that vDUQ wants to keep.
+# This is the *posterior*: what the model believes after seeing the data. Far from the
+# data $k(z, X)$ vanishes, and the *prior*, what it believed before, returns. That is
+# the property that vDUQ wants to keep.
 
 # %% [markdown]
 # Our data are noisy points on a sine curve, in two clusters with a gap between them.
@@ -94,8 +99,11 @@ x = (side * (1 + 2.5 * torch.rand(n_points).to(**double)))[:, None]
 y = torch.sin(2 * x[:, 0]) + math.sqrt(noise) * torch.randn(n_points).to(**double)
 line = torch.linspace(-6, 6, 241, **double)[:, None]
 
+
 # %% [markdown]
-# Equation {eq}`exact-gp` is one linear solve. We also keep the *log evidence* $\log p(y)$, which is how probable the model finds the data.
+# Equation {eq}`exact-gp` is one linear solve. We also keep the *log evidence*
+# $\log p(y)$, which is how probable the model finds the data.
+
 
 # %%
 def rbf(a, b, lengthscale, scale=1.0):
@@ -121,14 +129,17 @@ plots.band(right, line, exact_mean, exact_std, data=(x, y), title="Posterior")
 right.label_outer()
 legend = right.legend(loc="lower center", ncols=3)
 
+
 # %% [markdown]
 # ## Inducing points
 #
-# Equation {eq}`exact-gp` solves a system as large as the training set, at a cost of $N^3$. A sparse GP
-# {cite:p}`titsias,svgp` summarises the data by the function's values $u$ at $m$ *inducing points* $Z$.
+# Equation {eq}`exact-gp` solves a system as large as the training set, at a cost of
+# $N^3$. A sparse GP {cite:p}`titsias,svgp` summarises the data by the function's values
+# $u$ at $m$ *inducing points* $Z$.
 #
-# It is easiest to learn those values in *whitened* form. Factorise $LL^\top = K_{ZZ}$ and write $u = c + Lv$, where $c$
-# is the prior mean. The prior of $v$ is then a standard normal whatever the kernel, and the model learns a Gaussian
+# It is easiest to learn those values in *whitened* form. Factorise $LL^\top = K_{ZZ}$
+# and write $u = c + Lv$, where $c$ is the prior mean. The prior of $v$ is then a
+# standard normal whatever the kernel, and the model learns a Gaussian
 # $q(v) = N(\mu, S)$ with $S = RR^\top$. With $a = L^{-1} k(Z, z)$,
 #
 # $$
@@ -139,6 +150,7 @@ legend = right.legend(loc="lower center", ncols=3)
 # $$ (sparse-gp)
 #
 # In code, with a small *jitter* on the diagonal to keep the factorisation stable:
+
 
 # %%
 def head(z, Z, mu, R, c, lengthscale, scale, jitter=1e-6):
@@ -151,14 +163,19 @@ def head(z, Z, mu, R, c, lengthscale, scale, jitter=1e-6):
     doubt = (R.tril().T @ a).square().sum(0)
     return mean, unexplained + doubt
 
+
 # %% [markdown]
-# Training maximises the *evidence lower bound*, or ELBO. Its first term rewards fitting the data, and is a sum over rows that batches can estimate. Its second is the *KL divergence*, a measure of how far $q$ has moved from the prior:
+# Training maximises the *evidence lower bound*, or ELBO. Its first term rewards fitting
+# the data, and is a sum over rows that batches can estimate. Its second is the *KL
+# divergence*, a measure of how far $q$ has moved from the prior:
 #
 # $$
 # \text{ELBO} = \sum_{i=1}^N \mathbb{E}_q \log p(y_i \mid f_i) - \mathrm{KL}\big(q(v) \,\Vert\, N(0, I)\big) \;\le\; \log p(y).
 # $$ (elbo)
 #
-# Both terms have closed forms. Equations {eq}`sparse-gp` and {eq}`elbo` are the whole head.
+# Both terms have closed forms. Equations {eq}`sparse-gp` and {eq}`elbo` are the whole
+# head.
+
 
 # %%
 def kl_divergence(mu, R):
@@ -175,12 +192,14 @@ def elbo(z, y, noise, **gp):
     data_fit = -(squared_error / noise + math.log(2 * math.pi * noise)).sum() / 2
     return data_fit - kl_divergence(gp["mu"], gp["R"])
 
+
 # %% [markdown]
 # ## The ELBO places the inducing points
 #
-# The gap between the ELBO and $\log p(y)$ is the KL divergence from the sparse posterior to the exact one. So the
-# locations $Z$ can be trained along with $\mu$ and $R$, and cannot overfit: the best that they can do is to match the
-# exact GP. Here they start evenly spread, with the kernel held fixed.
+# The gap between the ELBO and $\log p(y)$ is the KL divergence from the sparse
+# posterior to the exact one. So the locations $Z$ can be trained along with $\mu$ and
+# $R$, and cannot overfit: the best that they can do is to match the exact GP. Here they
+# start evenly spread, with the kernel held fixed.
 
 
 # %%
@@ -207,10 +226,23 @@ runs = {m: train_sparse(m) for m in (num_inducing // 2, num_inducing, 2 * num_in
 gp = runs[num_inducing][0]
 mean, variance = head(line, **gp)
 sparse, (left, right) = plots.panels(2)
-plots.band(left, line, mean, variance.sqrt(), data=(x, y), title=f"{num_inducing} inducing points")
-exact_edges = exact_mean[:, None] + 2 * exact_variance.sqrt()[:, None] * torch.tensor([-1, 1], **double)
-left.plot(line.cpu(), exact_edges.cpu(), ":", color=plots.GREY, label=["exact ± 2 sd", None])
-left.scatter(gp["Z"].detach().cpu(), [-2.5] * num_inducing, marker="^", color=plots.ORANGE)
+plots.band(
+    left,
+    line,
+    mean,
+    variance.sqrt(),
+    data=(x, y),
+    title=f"{num_inducing} inducing points",
+)
+exact_edges = exact_mean[:, None] + 2 * exact_variance.sqrt()[:, None] * torch.tensor(
+    [-1, 1], **double
+)
+left.plot(
+    line.cpu(), exact_edges.cpu(), ":", color=plots.GREY, label=["exact ± 2 sd", None]
+)
+left.scatter(
+    gp["Z"].detach().cpu(), [-2.5] * num_inducing, marker="^", color=plots.ORANGE
+)
 left.set_ylim(-2.7, 3.4)
 left.legend(loc="upper center", ncols=2)
 for (m, (_, gaps)), style in zip(runs.items(), (":", "-", "--"), strict=True):
@@ -219,17 +251,22 @@ right.set(xlabel="step", ylabel="log evidence − ELBO (nats)")
 legend = right.legend()
 
 # %% [markdown]
-# The gap is measured in *nats*, the unit of natural logarithms. It ends at {glue:text}`gap_few:.1f` with half as many inducing points, {glue:text}`gap_default:.1f` as
-# pictured, and {glue:text}`gap_many:.2f` with twice as many. It is never negative.
+# The gap is measured in *nats*, the unit of natural logarithms. It ends at
+# {glue:text}`gap_few:.1f` with half as many inducing points,
+# {glue:text}`gap_default:.1f` as pictured, and {glue:text}`gap_many:.2f` with twice as
+# many. It is never negative.
 #
 # ## Deep kernels
 #
-# A kernel on the raw inputs assumes that the function is equally smooth everywhere, and that Euclidean distance means
-# something. For images it does not. A *deep kernel* {cite:p}`dkl` first maps the input through a network,
-# $z = f_\theta(x)$, and trains $\theta$ on the same ELBO. The inducing points live in the space of $z$.
+# A kernel on the raw inputs assumes that the function is equally smooth everywhere, and
+# that Euclidean distance means something. For images it does not. A *deep kernel*
+# {cite:p}`dkl` first maps the input through a network, $z = f_\theta(x)$, and trains
+# $\theta$ on the same ELBO. The inducing points live in the space of $z$.
 #
-# A step shows what that buys, and what it costs. Below, the same head sits on no network, on a plain one, and on
-# vDUQ's. That one is *residual*, so each block adds a change to its input, and it is *capped*, so no layer may stretch a distance by more than a set factor.
+# A step shows what that buys, and what it costs. Below, the same head sits on no
+# network, on a plain one, and on vDUQ's. That one is *residual*, so each block adds a
+# change to its input, and it is *capped*, so no layer may stretch a distance by more
+# than a set factor.
 
 # %%
 step_x = torch.linspace(-2, 2, n_points, **double)[:, None]
@@ -241,7 +278,8 @@ networks = {
 }
 
 # %% [markdown]
-# `VDUQ.from_data` puts the head on a network, and `vduq.fit` trains the two together. `init="paper"` starts the head as the paper's Algorithm 1 does.
+# `VDUQ.from_data` puts the head on a network, and `vduq.fit` trains the two together.
+# `init="paper"` starts the head as the paper's Algorithm 1 does.
 
 # %%
 options = {"task": "regression", "kernel": "rbf", "num_inducing": num_inducing}
@@ -270,16 +308,20 @@ comparison = pd.DataFrame(rows).T
 comparison.round(3)
 
 # %% [markdown]
-# With no network the error against the true step is {glue:text}`error_none:.2f`; the plain network brings it to
-# {glue:text}`error_plain:.2f`. It does so by squeezing each side of the step together, and the rest of the line
-# with it. At the ends of the picture its *latent* standard deviation, that of the function without the noise, is only {glue:text}`far_plain:.2f`, against
-# {glue:text}`far_none:.2f` with no network. This is *feature collapse*, the failure that vDUQ is built to prevent. The cap has a price: vDUQ's error is
-# {glue:text}`error_vduq:.2f`. But its standard deviation at the ends is {glue:text}`far_vduq:.2f`.
+# With no network the error against the true step is {glue:text}`error_none:.2f`; the
+# plain network brings it to {glue:text}`error_plain:.2f`. It does so by squeezing each
+# side of the step together, and the rest of the line with it. At the ends of the
+# picture its *latent* standard deviation, that of the function without the noise, is
+# only {glue:text}`far_plain:.2f`, against {glue:text}`far_none:.2f` with no network.
+# This is *feature collapse*, the failure that vDUQ is built to prevent. The cap has a
+# price: vDUQ's error is {glue:text}`error_vduq:.2f`. But its standard deviation at the
+# ends is {glue:text}`far_vduq:.2f`.
 #
 # ## The package computes the same thing
 #
-# `model.gp` is a GPyTorch model {cite:p}`gpytorch` that owns the parameters. Feeding those of the trained vDUQ to the
-# lines above must give the package's mean, variance and loss, the loss being the negative ELBO per row.
+# `model.gp` is a GPyTorch model {cite:p}`gpytorch` that owns the parameters. Feeding
+# those of the trained vDUQ to the lines above must give the package's mean, variance
+# and loss, the loss being the negative ELBO per row.
 
 # %%
 model = models["vDUQ"]
@@ -291,7 +333,6 @@ trained = {
     "lengthscale": model.gp.covar_module.base_kernel.lengthscale[0],
     "scale": model.gp.covar_module.outputscale[0],
 }
-
 
 # %% [markdown]
 # Now compare the two, along the whole line.
@@ -311,21 +352,31 @@ for name, difference in differences.items():
     print(f"Largest difference in the {name}: {difference:.0e}")
 
 # %% [markdown]
-# For classification there is one such GP per class, all sharing $Z$. Their values are the *logits*, which softmax turns into probabilities, and the expectation
-# in {eq}`elbo` is estimated from a few draws.
+# For classification there is one such GP per class, all sharing $Z$. Their values are
+# the *logits*, which softmax turns into probabilities, and the expectation in
+# {eq}`elbo` is estimated from a few draws.
 #
 # ## Things to try
 #
-# - `-p lengthscale 0.2` makes the kernel so local that the inducing points cannot cover the data. Watch the gap.
-# - `-p n_points 2000`: the exact GP's cost grows with the cube of this, the sparse one's in proportion.
-# - Replace `rbf` by the Matérn-½ kernel $s \exp(-\lVert z - z' \rVert / \ell)$, and compare the prior's samples.
+# - `-p lengthscale 0.2` makes the kernel so local that the inducing points cannot cover
+#   the data. Watch the gap.
+# - `-p n_points 2000`: the exact GP's cost grows with the cube of this, the sparse
+#   one's in proportion.
+# - Replace `rbf` by the Matérn-½ kernel $s \exp(-\lVert z - z' \rVert / \ell)$, and
+#   compare the prior's samples.
 
 # %% tags=["remove-cell"]
 short = dict(zip(networks, ("none", "plain", "vduq"), strict=True))
 record(
     log_evidence=log_evidence,
     exact_variance_far=exact_variance[0],
-    gap=dict(zip(("few", "default", "many"), (gaps[-1] for _, gaps in runs.values()), strict=True)),
+    gap=dict(
+        zip(
+            ("few", "default", "many"),
+            (gaps[-1] for _, gaps in runs.values()),
+            strict=True,
+        )
+    ),
     smallest_gap=min(min(gaps) for _, gaps in runs.values()),
     error=comparison["error on the step"].rename(short).to_dict(),
     far=comparison["latent sd at the ends"].rename(short).to_dict(),

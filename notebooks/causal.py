@@ -15,26 +15,45 @@
 # %% [markdown]
 # # Treat, do not treat, or ask an expert
 #
-# A doctor has the records of past patients: who they were, whether they were treated, and how they fared. A new patient
-# arrives. If many people like her were seen both with and without the treatment, the records can say whether it helps.
-# If they were not, the honest recommendation is to ask someone. This chapter builds that three-way decision, and redoes
-# the paper's Table 2 {cite:p}`vduq`.
+# A doctor has the records of past patients: who they were, whether they were treated,
+# and how they fared. A new patient arrives. If many people like her were seen both with
+# and without the treatment, the records can say whether it helps. If they were not, the
+# honest advice is to ask someone.
 #
-# It needs data: `python -m vduq data ihdp`. To analyse your own study instead:
+# In this chapter you will learn:
+#
+# - how to estimate each person's treatment effect, with an interval;
+# - how to give advice only where there is evidence;
+# - how to report an average effect that a referee would accept;
+# - how the method fares on a real study, and on the paper's Table 2 {cite:p}`vduq`.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
 #
 # ```bash
-# papermill notebooks/causal.ipynb out.ipynb -p path trial.csv -p treatment arm -p control placebo -p outcome score
+# vduq data ihdp
+# papermill causal.ipynb out.ipynb -p replication 9
+# ```
+#
+# To analyse your own study, give its file and columns. The second command needs no
+# notebook, and writes one HTML page on balance, overlap, the average effect and who
+# benefits.
+#
+# ```bash
+# papermill causal.ipynb out.ipynb -p path trial.csv \
+#     -p treatment arm -p control placebo -p outcome score
+# vduq report trial.csv --treatment arm --control placebo --target score
 # ```
 
 # %% tags=["parameters"]
-path: str = ""  # Your CSV, TSV or Parquet file; without one, the study is IHDP
+path: str = ""  # Your table or workbook; without one, the study is IHDP
 treatment: str = "treatment"  # The column that holds each row's arm
 outcome: str = "outcome"  # The column that holds the result, a number or 0 and 1
 control: str = ""  # The label of the untreated arm, unless the arms are 0 and 1
-ignore: str = ""  # Columns to leave out, separated by commas, such as anything measured after treatment
+ignore: str = ""  # Columns to leave out, such as those measured after treatment
 higher_is_better: bool = True  # Whether a larger outcome is the better one
-defer_rate: float = 0.1  # Defer whatever is as uncertain as this share of the training rows
-output_dir: str = "vduq_report"  # Receives recommendations.csv and effects.vduq, for your own file
+confidence: float = 0.9  # How sure the model must be to give advice
+defer_rate: float = 0.1  # The share that the paper's own rule defers
+output_dir: str = "vduq_report"  # Receives the advice and the model, for your file
 replication: int = 1  # Which of IHDP's simulated outcomes to use, from 1 to 1000
 seed: int = 0  # Fixes the fits
 device: str = "cpu"  # Where to train, such as cpu or cuda
@@ -45,51 +64,64 @@ sep: str = ""  # The separator, if it is misjudged
 encoding: str = "utf-8"  # Such as cp1252 or utf-16
 decimal: str = "."  # The decimal mark
 thousands: str = ""  # The character that groups digits
-date_format: str = ""  # Such as %d/%m/%Y, for dates that do not start with the year
+date_format: str = ""  # Such as %d/%m/%Y, unless dates start with the year
 skip_rows: int = 0  # Lines of title above the header
 skip_footer: int = None  # Rows of totals or notes at the end
 units_row: bool = False  # Whether a row of units follows the header
-header: bool = None  # True or False settles whether a first row of numbers holds names
+header: bool = None  # Whether a first row of numbers holds names
 na_values: str = ""  # Further texts that mark a gap, separated by commas
-text_columns: str = ""  # Columns of categories that look like numbers, separated by commas
+text_columns: str = ""  # Categories that look like numbers, separated by commas
+sheet: str = ""  # The sheet of a workbook that has several
 
 # %% tags=["hide-cell"]
+import textwrap
+import warnings
+
 from vduq.notebook import check_parameters, record, record_figures, rules
 
 check_parameters(
     globals(),
-    **dict.fromkeys(["path", "treatment", "outcome", "output_dir", "results_dir"], rules.text),
+    **dict.fromkeys(
+        ["path", "treatment", "outcome", "output_dir", "results_dir"], rules.text
+    ),
     **rules.table,
     control=rules.label,
     higher_is_better=rules.flag,
+    confidence=rules.fraction,
     defer_rate=rules.fraction,
+    sheet=rules.text,
     replication=rules.at_least(1, 1000),
     seed=rules.seed,
     device=rules.device,
     scale=rules.scale,
     recompute=rules.flag,
 )
+# Warnings are part of the answer here, so they are printed with it.
+warnings.showwarning = lambda text, *_: print(textwrap.fill(f"Warning: {text}", 88))
 
 # %% [markdown]
 # ## What lack of overlap does
 #
-# The *effect* for someone with covariates $x$ is $\tau(x) = \mu_1(x) - \mu_0(x)$, the expected outcome with treatment
-# less that without. A Gaussian process over $(x, t)$ gives both arms jointly, so
+# A study has two *arms*: the treated and the controls. What is known of a person
+# beforehand is their *covariates* $x$. Their *effect* is
+# $\tau(x) = \mu_1(x) - \mu_0(x)$, the expected outcome with treatment less that
+# without. A Gaussian process over $(x, t)$ gives both arms jointly, so
 #
 # $$\operatorname{var} \tau = \operatorname{var} \mu_0 + \operatorname{var} \mu_1 - 2 \operatorname{cov}(\mu_0, \mu_1).$$
 #
-# In the simulation below, nobody with $x$ above 1 was treated. There are plenty of data there, but they come from one
-# arm only.
+# In the simulation below, nobody with $x$ above 1 was treated. There are plenty of data
+# there, but they come from one arm only. That is called a lack of *overlap*.
 
-# %% mystnb={"figure": {"caption": "The data of both arms (left), and the estimated effect with its 90% interval (right). The strip below gives the recommendation.", "name": "causal-overlap"}, "image": {"alt": "Left, treated points stop at x equal to 1 while controls continue. Right, the interval of the effect is narrow where both arms have data, and widens beyond, where the recommendation is to defer."}}
+# %%
 import numpy as np
 import pandas as pd
+import seaborn as sns
 
 import vduq
-from vduq import datasets, experiments, files, plots
+from vduq import datasets, experiments, plots
 from vduq.causal import VDUQEffects, metrics
-from vduq.datasets.tables import require_columns
-from vduq.experiments.studies import causal
+from vduq.datasets.tables import read_both, require_columns
+from vduq.experiments.studies import causal, decisions
 from vduq.notebook import listed, output_path, table_options
 
 plots.use_style()
@@ -97,10 +129,22 @@ generator = np.random.default_rng(seed)
 x = generator.uniform(-3, 3, 300)
 t = (generator.random(300) < 0.5) & (x < 1)
 y = np.cos(x) + t * np.sin(1.5 * x) + 0.2 * generator.standard_normal(300)
-toy = vduq.TreatmentEffectEstimator(device=device, random_state=seed).fit(y, t, X=x[:, None])
+
+# %% [markdown]
+# `decide` says "treat" or "do not treat" only if two things hold. The model must be
+# `confidence` sure of the effect's sign, and both arms must have people like this one.
+# It judges that from the *propensity*, a person's chance of being treated. Otherwise it
+# defers.
+
+# %%
+fitting = {"device": device, "random_state": seed}
+toy = vduq.TreatmentEffectEstimator(**fitting).fit(y, t, X=x[:, None])
 
 line = np.linspace(-3, 3, 200)
-advice, (lower, upper) = toy.recommend(line[:, None], defer_rate=0.3), toy.effect_interval(line[:, None])
+lower, upper = toy.effect_interval(line[:, None])
+advice = toy.decide(line[:, None], confidence)
+
+# %% mystnb={"figure": {"caption": "The data of both arms (left), and the estimated effect with its 90% interval (right). The strip below gives the advice.", "name": "causal-overlap"}, "image": {"alt": "Left, treated points stop at x equal to 1 while controls continue. Right, the interval of the effect is narrow where both arms have data, and widens beyond, where the advice is to defer."}} tags=["hide-input"]
 overlap, (left, right) = plots.panels(2, height=3.6)
 left.scatter(x[~t], y[~t], s=8, color=plots.GREY, label="control")
 left.scatter(x[t], y[t], s=12, marker="^", color=plots.ORANGE, label="treated")
@@ -108,110 +152,245 @@ left.set(xlabel="x", ylabel="outcome")
 right.fill_between(line, lower, upper, alpha=0.2, linewidth=0)
 right.plot(line, toy.effect(line[:, None]), label="estimate")
 right.plot(line, np.sin(1.5 * line), ":", color="black", label="truth")
-for height, (word, colour) in enumerate({"defer": plots.RED, "do not treat": plots.GREY, "treat": plots.GREEN}.items()):
+for height, (word, colour) in enumerate(
+    {"defer": plots.RED, "do not treat": plots.GREY, "treat": plots.GREEN}.items()
+):
     level = lower.min() - 0.2 - 0.2 * height
     right.scatter(
-        line[advice == word], np.full((advice == word).sum(), level), s=8, marker="s", color=colour, label=word
+        line[advice == word],
+        np.full((advice == word).sum(), level),
+        s=8,
+        marker="s",
+        color=colour,
+        label=word,
     )
 right.set(xlabel="x", ylabel="effect")
 legend = overlap.legend(loc="outside lower center", ncols=7)
 
 # %% [markdown]
-# The interval is {glue:text}`width_overlap:.2f` wide where the arms overlap, and {glue:text}`width_beyond:.2f` wide
-# beyond $x = 2$. Out there it need not hold the truth: a wide interval is a warning, and not a calibrated error bar.
-# `recommend` defers a row whose effect is less certain than all but `defer_rate` of the training rows'.
+# The interval is {glue:text}`width_overlap:.2f` wide where the arms overlap, and
+# {glue:text}`width_beyond:.2f` wide beyond $x = 2$. Out there it need not hold the
+# truth: a wide interval is a warning, and not a calibrated error bar. The advice is to
+# defer there, and also where the effect is too near zero to tell its sign.
 #
 # ## One study, from table to decision
 #
-# IHDP {cite:p}`hill` describes 747 children from a real trial of home visits, with some treated children removed so
-# that the arms differ. **Its outcomes are simulated**, which is the only reason why the true effects are known. With
-# `path` set, this section reads your table instead: every column but the treatment, the outcome and `ignore` is a
-# covariate, and gaps and text need no preparation.
+# IHDP {cite:p}`hill` describes 747 children from a real trial of home visits, with some
+# treated children removed so that the arms differ. **Its outcomes are simulated**,
+# which is the only reason why the true effects are known. With `path` set, this section
+# reads your table instead: every column but the treatment, the outcome and `ignore` is
+# a covariate, and gaps and text need no preparation.
 
-# %%
+# %% tags=["hide-input"]
 if path:
-    table = cases = datasets.read_table(path, **table_options(globals()))
-    for parameter, names in (
-        ("treatment", [treatment]),
-        ("outcome", [outcome]),
-        ("text_columns", listed(text_columns)),
-    ):
-        require_columns(table, names, parameter)
+    table, cells, _ = read_both(path, **table_options(globals()))
+    cases = table
+    require_columns(table, [treatment], "treatment")
+    require_columns(table, [outcome], "outcome")
+    require_columns(table, listed(text_columns), "text_columns")
 else:
     train, test = datasets.ihdp(replication)
     table, cases = (
-        pd.DataFrame(rows.x).add_prefix("x").assign(**{treatment: rows.t, outcome: rows.y}) for rows in (train, test)
+        pd.DataFrame(rows.x)
+        .add_prefix("x")
+        .assign(**{treatment: rows.t, outcome: rows.y})
+        for rows in (train, test)
     )
-
 complete = table.dropna(subset=[treatment, outcome])
-X, Y = datasets.split_target(complete, outcome, [treatment, *listed(ignore)])
-estimator = vduq.TreatmentEffectEstimator(control=None if control == "" else control, device=device, random_state=seed)
-estimator.fit(Y, complete[treatment], X=X)
+print(
+    f"{len(complete)} rows; {len(table) - len(complete)} more lack an arm or outcome."
+)
 
-new = cases[X.columns]
+# %% [markdown]
+# The arguments follow EconML's order: outcome, treatment, covariates.
+
+# %%
+X, Y = datasets.split_target(complete, outcome, [treatment, *listed(ignore)])
+untreated = None if control == "" else control
+estimator = vduq.TreatmentEffectEstimator(control=untreated, **fitting)
+estimator = estimator.fit(Y, complete[treatment], X=X)
+
+# %% [markdown]
+# Each case gets an effect, an interval and a decision. For comparison we add the
+# paper's own rule, `recommend`, which defers a fixed share and advises everyone else,
+# however weak the evidence.
+
+# %%
+new, better = cases[X.columns], {"higher_is_better": higher_is_better}
 report = pd.DataFrame({"effect": estimator.effect(new)}, index=new.index)
 report["lower"], report["upper"] = estimator.effect_interval(new)
-report["recommendation"] = estimator.recommend(new, defer_rate, higher_is_better)
-print(f"Fitted on {len(X)} rows; {len(table) - len(X)} lack a treatment or an outcome.")
-print(
-    "Average effect {:.3g}, with 90% interval {:.3g} to {:.3g}.".format(
-        estimator.ate(new), *estimator.ate_interval(new)
-    )
-)
-print(report.recommendation.value_counts().to_dict())
+report["decision"] = estimator.decide(new, confidence, **better)
+report["recommendation"] = estimator.recommend(new, defer_rate, **better)
+pd.crosstab(report.decision, report.recommendation)
 
-# %% mystnb={"figure": {"caption": "Each case's effect and its 90% interval, in order of the estimate.", "name": "causal-effects"}, "image": {"alt": "Intervals of individual effects in rising order. The widest are marked as deferred, and crosses mark the true effects."}}
-ordered = report.reset_index(drop=True).sort_values("effect").iloc[:: 1 + len(report) // 300]
+# %% mystnb={"figure": {"caption": "Each case's effect and its 90% interval, in order of the estimate.", "name": "causal-effects"}, "image": {"alt": "Intervals of individual effects in rising order. Some are marked as deferred, and crosses mark the true effects."}} tags=["hide-input"]
+ordered = (
+    report.reset_index(drop=True).sort_values("effect").iloc[:: 1 + len(report) // 300]
+)
 effects, panel = plots.panels()
-for deferred, colour, label, dashes in ((False, plots.BLUE, "recommended", "-"), (True, plots.RED, "deferred", ":")):
-    rows = np.flatnonzero((ordered.recommendation == "defer") == deferred)
-    panel.vlines(rows, ordered.lower.iloc[rows], ordered.upper.iloc[rows], color=colour, linestyle=dashes, label=label)
+for deferred, colour, label, dashes in (
+    (False, plots.BLUE, "advised", "-"),
+    (True, plots.RED, "deferred", ":"),
+):
+    rows = np.flatnonzero((ordered.decision == "defer") == deferred)
+    panel.vlines(
+        rows,
+        ordered.lower.iloc[rows],
+        ordered.upper.iloc[rows],
+        color=colour,
+        linestyle=dashes,
+        label=label,
+    )
 if not path:
-    panel.scatter(range(len(ordered)), test.effect[ordered.index], s=12, marker="x", color="black", label="truth")
+    panel.scatter(
+        range(len(ordered)),
+        test.effect[ordered.index],
+        s=12,
+        marker="x",
+        color="black",
+        label="truth",
+    )
 panel.set(xlabel="case", ylabel=plots.plain(f"effect on {outcome}"))
 legend = panel.legend()
 
 # %% [markdown]
-# For your own table, the next cell writes the recommendations and the model. For IHDP it scores them on the 75 test
-# children, beside a short run of the paper's own recipe: one residual network with the treatment as an input, and a
-# Gaussian process on top. **√PEHE** is the root mean squared error of the effects.
+# For your own table, the next cell writes the recommendations and the model. For IHDP
+# it scores them on the 75 test children, beside a short run of the paper's own recipe:
+# one residual network with the treatment as an input, and a Gaussian process on top.
+# **√PEHE** is the root mean squared error of the effects.
 
-# %%
+# %% tags=["hide-input"]
 live = {}
 if path:
     table_file = output_path(output_dir, "recommendations.csv", path)
-    written = cases.join(report, rsuffix=" (vduq)")
-    files.write_text(table_file, written.to_csv(index=False, lineterminator="\n"))
+    written = cells.join(report, rsuffix=" (vduq)")
+    datasets.write_table(written, table_file)
     vduq.save(estimator, table_file.parent / "effects.vduq")
-    print(f"Wrote {len(written)} recommendations and the model to {output_dir}.")
+    print(f"Wrote {len(written)} rows of advice and the model to {output_dir}.")
+    print(
+        "Average effect {:.3g}, 90% interval {:.3g} to {:.3g}.".format(
+            estimator.ate(new), *estimator.ate_interval(new)
+        )
+    )
 else:
-    recipe = VDUQEffects(epochs=150, seed=seed, device=device).fit(train.y, train.t, X=train.x)
-    for name, model, seen, unseen in (("estimator", estimator, X, new), ("vduq", recipe, train.x, test.x)):
+    recipe = VDUQEffects(epochs=150, seed=seed, device=device).fit(
+        train.y, train.t, X=train.x
+    )
+    for name, model, seen, unseen in (
+        ("estimator", estimator, X, new),
+        ("vduq", recipe, train.x, test.x),
+    ):
         estimate, std = model.effect_and_std(unseen)
         kept = metrics.keep_certain(std, defer_rate, model.effect_std(seen))
         live[name] = {
             "√PEHE": metrics.root_pehe(estimate, test.effect),
             "deferred": 1 - kept.mean(),
-            "after deferring": metrics.root_pehe(estimate[kept], test.effect[kept]) if kept.any() else np.nan,
+            "after deferring": metrics.root_pehe(estimate[kept], test.effect[kept])
+            if kept.any()
+            else np.nan,
             "90% coverage": metrics.interval_coverage(estimate, std, test.effect),
         }
 pd.DataFrame(live).T.rename(causal.NAMES).round(2) if live else None
 
 # %% [markdown]
-# The estimator is not the paper's model. It gives each column a learned scale and a monotone warp, lets the two arms
-# mix two Gaussian processes {cite:p}`alaa`, and keeps residual blocks only if validation rows ask for them. On a table
-# of this size they seldom do, and it is then a sparse Gaussian process.
+# The estimator is not the paper's model. It gives each column a learned scale and a
+# monotone warp, lets the two arms mix two Gaussian processes {cite:p}`alaa`, and keeps
+# residual blocks only if validation rows ask for them. On IHDP they were kept in
+# {glue:text}`study_blocks_kept:.0%` of the replications, so there it is a sparse
+# Gaussian process.
 #
+# ## A real study: job training
+#
+# The National Supported Work programme gave some men job training, at random, and
+# recorded their later earnings {cite:p}`lalonde,dehejia`. `summary` gives the average
+# effect, for everyone and for the treated. It is *doubly robust*
+# {cite:p}`doubly_robust`: it corrects the outcome model by its errors, weighted by the
+# propensity, and is right if either model is.
+
+# %%
+trial = datasets.job_training()
+men = trial.drop(columns=["treat", "re78"])
+jobs = vduq.TreatmentEffectEstimator(**fitting).fit(trial.re78, trial.treat, X=men)
+summary = jobs.summary()
+summary.round()
+
+# %% [markdown]
+# In a randomised trial the raw difference between the arms is a fair answer, and the
+# estimate agrees with it: training raised earnings by about
+# {glue:text}`trial_estimate:,.0f` dollars.
+#
+# Now for the hard version. Replace the trial's controls by 16,000 men from a general
+# survey, most of whom are far better off. A stored study fits that, beside EconML's
+# doubly robust learner. It also shuffles the treatment in two real tables, which makes
+# it a *placebo* that justifies no advice.
+
+# %% tags=["hide-input"]
+# results_dir and recompute are for Table 2's study, below.
+stored = experiments.load_records("decisions")
+print(experiments.provenance(stored))
+real = experiments.to_frame(stored).groupby(["problem", "method"]).mean()
+rows = {
+    "Trial, everyone": ("trial", "estimator", "everyone"),
+    "Trial, everyone, by EconML": ("trial", "econml", "everyone"),
+    "Survey, the treated": ("survey", "estimator", "treated"),
+    "Survey, everyone": ("survey", "estimator", "everyone"),
+    "Survey, everyone, by EconML": ("survey", "econml", "everyone"),
+}
+formats = {"estimate": "{:,.0f}", "lower": "{:,.0f}", "upper": "{:,.0f}"}
+formats |= {"raw_difference": "{:,.0f}", "poor_overlap": "{:.0%}"}
+averages = {
+    label: {
+        name.replace("_", " "): style.format(
+            real.loc[(problem, method), f"{people}_{name}"]
+        )
+        for name, style in formats.items()
+    }
+    for label, (problem, method, people) in rows.items()
+}
+pd.DataFrame(averages).T.replace(["nan", "nan%"], "")
+
+# %% [markdown]
+# With the survey's controls, the raw difference is {glue:text}`study_survey_raw:,.0f`
+# dollars, which has the wrong sign. For the treated men, the 90% interval runs from
+# {glue:text}`study_survey_lower:,.0f` to {glue:text}`study_survey_upper:,.0f`, and
+# holds the trial's answer. The average for *everyone* cannot be known, since most of
+# the survey's men resemble no one who was trained. `summary` warns of that, and
+# `decide` defers {glue:text}`study_survey_deferred:.0%` of those who lie outside the
+# treated men's range.
+#
+# Under a placebo, `decide` advises {glue:text}`study_placebo_advised:.0%` of people on
+# average, where `recommend` advises {glue:text}`study_placebo_recommended:.0%`. The
+# caution has a price: in the small trial above it advises
+# {glue:text}`study_trial_advised:.0%`, since no one man's effect is clear. On IHDP, it
+# tells {glue:text}`study_clear_benefit:.0%` of those with a clear benefit to take the
+# treatment.
+#
+# In simulated studies with confounding, the summary's 90% intervals hold the true
+# average this often:
+
+# %% tags=["hide-input"]
+held = real.loc[list(decisions.SIMULATIONS), ["everyone_coverage", "treated_coverage"]]
+held = held.droplevel("method").rename(decisions.SIMULATIONS)
+held.set_axis(["everyone", "the treated"], axis=1).rename_axis("100 studies each")
+
+# %% [markdown]
+# (causal-table-2)=
 # ## Table 2
 #
-# The protocol and most baselines are those of {cite:t}`jesson`. IHDP defers 10% of cases. *IHDP Cov.* trains only on
-# children of married mothers, hides that column, and defers 50%. *CEMNIST* has digits for patients, and defers 50%.
-# Each pair of columns gives the √PEHE of the cases that remain, when they are deferred at random and by uncertainty.
+# The protocol and most baselines are those of {cite:t}`jesson`. BART is a sum of trees,
+# DKLITE a deep kernel, and the methods whose names start with B are networks under
+# dropout. IHDP defers 10% of cases. *IHDP Cov.* trains only on children of married
+# mothers, hides that column, and defers 50%. *CEMNIST* has digits for patients, and
+# defers 50%. Each pair of columns gives the √PEHE of the cases that remain, when they
+# are deferred at random and by uncertainty.
 #
-# The stored `book` scale is smaller than the published 1,000 replications and 20 trials. On IHDP the networks train as
-# the protocol says. On CEMNIST they get six epochs, where it allows hundreds, and BART keeps fewer draws throughout.
-# Values are the mean ± standard error over the replications that all methods share. The last three rows of the IHDP
-# tables are not in the paper.
+# The stored `book` scale is smaller than the published 1,000 replications and 20
+# trials. On IHDP the networks train as the protocol says. On CEMNIST they get six
+# epochs, where it allows hundreds, and BART keeps fewer draws throughout. Values are
+# the mean ± standard error over the replications that all methods share. The last three
+# rows of the IHDP tables are not in the paper. **BCEVAE departs from its source**, so
+# its rows are no verdict on the method: its last dropout of 0.5 comes on top of the
+# usual 0.1, and its standard deviations start and are floored differently.
 
 # %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
@@ -219,22 +398,41 @@ records = get_records("causal", scale, results_dir=results_dir)
 print(experiments.provenance(records))
 frame = experiments.to_frame(records)
 counts = frame.groupby(["problem", "method"]).size().groupby("problem").min()
-shared = [each for each in records if each.seed <= counts[each.configuration["problem"]]]
-runs = experiments.to_frame(shared).set_index(["problem", "method", "seed"]).sort_index()
+shared = [
+    each for each in records if each.seed <= counts[each.configuration["problem"]]
+]
+runs = (
+    experiments.to_frame(shared).set_index(["problem", "method", "seed"]).sort_index()
+)
 
 
 def table_2(problem):
-    headings = {"pehe_random": "random", "pehe_uncertainty": "uncertainty"}
+    headings = {
+        "pehe_random": "√PEHE, deferred at random",
+        "pehe_uncertainty": "√PEHE, by uncertainty",
+    }
     found = experiments.summarise(shared, headings, spread="sem", digits=2).loc[problem]
     errors = runs.loc[problem].pehe_uncertainty.unstack(0)
     excess = errors.sub(errors.vduq, axis=0).drop(columns="vduq")
     found["median"] = errors.median().round(2)
-    found["less vDUQ's"] = excess.mean().map("{:+.2f}".format) + excess.sem().map(" ± {:.2f}".format)
-    found["deferred"] = runs.loc[problem].deferred.groupby("method").mean().map("{:.0%}".format)
-    found["published"] = pd.Series(
-        {method: "{:.2f}, {:.2f}".format(*pair) for method, pair in causal.PUBLISHED[problem].items()}
+    found["less vDUQ's"] = excess.mean().map("{:+.2f}".format) + excess.sem().map(
+        " ± {:.2f}".format
     )
-    return found.fillna("").rename(causal.NAMES).rename_axis(f"{causal.PROBLEM_NAMES[problem]}, {counts[problem]} runs")
+    found["deferred"] = (
+        runs.loc[problem].deferred.groupby("method").mean().map("{:.0%}".format)
+    )
+    found["runs scored"] = errors.count()
+    found["published: random, uncertainty"] = pd.Series(
+        {
+            method: "{:.2f}, {:.2f}".format(*pair)
+            for method, pair in causal.PUBLISHED[problem].items()
+        }
+    )
+    return (
+        found.fillna("")
+        .rename(causal.NAMES)
+        .rename_axis(f"{causal.PROBLEM_NAMES[problem]}, {counts[problem]} runs")
+    )
 
 
 table_2("ihdp")
@@ -246,53 +444,75 @@ table_2("ihdp_cov")
 table_2("cemnist")
 
 # %% [markdown]
-# A few replications have huge effects and dominate every mean, so the tables add the median of the uncertainty column,
-# and its paired difference from vDUQ's. The threshold comes from the training rows, so the share that is really
-# deferred can differ from the nominal one. A method that defers more has an easier task, and the exact GPs defer far
-# more. A run that defers every case has no error to report, and is left out of the uncertainty column.
+# A few replications have huge effects and dominate every mean, so the tables add the
+# median of the uncertainty column, and its paired difference from vDUQ's. The threshold
+# comes from the training rows, so the share that is really deferred can differ from the
+# nominal one. A method that defers more has an easier task, and the exact GPs defer far
+# more. A run that defers every case has no error to report, and is left out of the
+# uncertainty column; *runs scored* counts the rest.
 #
 # At the `book` scale, the tables say three things.
 #
-# - **On IHDP vDUQ leads the paper's methods, on average.** After deferring, its error is
-#   {glue:text}`study_ihdp_vduq:.2f`, and BTARNet's {glue:text}`study_ihdp_tarnet:.2f`. It does not win every
-#   replication, and on IHDP Cov. BCFR-MMD is within noise of it. IHDP's random column lies above the published one for
-#   most methods: replications 9 and 28 each have a test child whose effect is beyond any in training.
-# - **A table this small does not need a deep network.** Our estimator reaches {glue:text}`study_ihdp_estimator:.2f`,
-#   and {glue:text}`study_ihdp_cov_estimator:.2f` under the shift, where vDUQ has {glue:text}`study_ihdp_cov_vduq:.2f`.
-# - **On CEMNIST vDUQ is not ahead**, with {glue:text}`study_cemnist_vduq:.2f` against BTARNet's
-#   {glue:text}`study_cemnist_tarnet:.2f`. Three short trials cannot rank the networks, and BCEVAE is plainly
-#   under-trained.
+# - **On IHDP vDUQ leads the paper's methods, on average.** After deferring, its error
+#   is {glue:text}`study_ihdp_vduq:.2f`, and BTARNet's
+#   {glue:text}`study_ihdp_tarnet:.2f`. It does not win every replication, and on IHDP
+#   Cov. BCFR-MMD is within noise of it. IHDP's random column lies above the published
+#   one for most methods: replications 9 and 28 each have a test child whose effect is
+#   beyond any in training.
+# - **A table this small does not need a deep network.** Our estimator reaches
+#   {glue:text}`study_ihdp_estimator:.2f`, and {glue:text}`study_ihdp_cov_estimator:.2f`
+#   under the shift, where vDUQ has {glue:text}`study_ihdp_cov_vduq:.2f`.
+# - **On CEMNIST vDUQ is not ahead**, with {glue:text}`study_cemnist_vduq:.2f` against
+#   BTARNet's {glue:text}`study_cemnist_tarnet:.2f`. Three short trials cannot rank the
+#   networks, and BCEVAE is plainly under-trained.
 
 # %% mystnb={"figure": {"caption": "Left and middle: the error that remains as the least certain test cases are deferred, as a mean over replications. Right: the share of each CEMNIST digit that is deferred.", "name": "causal-curves"}, "image": {"alt": "Falling deferral curves for five methods on IHDP and IHDP Cov., and bars of the deferred share of each digit for vDUQ and BTARNet."}} tags=["hide-input"]
 curves, axes = plots.panels(3, height=3.6)
 for panel, problem in zip(axes, ("ihdp", "ihdp_cov"), strict=False):
     for method in ("vduq", "tarnet", "estimator", "bart", "exact_gps"):
-        errors = experiments.stacked(shared, "pehe_curve", problem, method).mean(0, keepdims=True)
+        errors = experiments.stacked(shared, "pehe_curve", problem, method).mean(
+            0, keepdims=True
+        )
         plots.over_seeds(panel, causal.CURVE_RATES, errors, causal.NAMES[method])
-    panel.set(xlabel="share deferred", ylabel="√PEHE", title=causal.PROBLEM_NAMES[problem], ylim=(0, None))
+    panel.set(
+        xlabel="share deferred",
+        ylabel="√PEHE",
+        title=causal.PROBLEM_NAMES[problem],
+        ylim=(0, None),
+    )
 by_digit = {
-    method: experiments.stacked(shared, "deferred_by_group", "cemnist", method).mean(0) for method in ("vduq", "tarnet")
+    method: experiments.stacked(shared, "deferred_by_group", "cemnist", method).mean(0)
+    for method in ("vduq", "tarnet")
 }
-for shift, shares in zip((-0.2, 0.2), by_digit.values(), strict=True):
-    axes[2].bar(np.arange(10) + shift, shares, 0.4)
-axes[2].set(xlabel="digit", ylabel="share deferred", title="CEMNIST", xticks=range(10))
-legend = curves.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+shares = pd.DataFrame(by_digit).melt(ignore_index=False).reset_index()
+sns.barplot(shares, x="index", y="value", hue="variable", legend=False, ax=axes[2])
+axes[2].set(xlabel="digit", ylabel="share deferred", title="CEMNIST")
+legend = curves.legend(
+    *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5
+)
 
 # %% [markdown]
-# In CEMNIST, every 2 is treated, so the 2s lack overlap. vDUQ defers {glue:text}`study_twos_vduq:.0%` of them, and
-# BTARNet {glue:text}`study_twos_tarnet:.0%`. That is less of a feat than it sounds, for vDUQ also defers
-# {glue:text}`study_other_evens:.0%` of the other even digits, which do have overlap. Half of all cases are 9s, and it
-# is surest of the digits that respond as the 9s do.
+# In CEMNIST, every 2 is treated, so the 2s lack overlap. vDUQ defers
+# {glue:text}`study_twos_vduq:.0%` of them, and BTARNet
+# {glue:text}`study_twos_tarnet:.0%`. That is less of a feat than it sounds, for vDUQ
+# also defers {glue:text}`study_other_evens:.0%` of the other even digits, which do have
+# overlap. Half of all cases are 9s, and it is surest of the digits that respond as the
+# 9s do.
 #
 # ## Are the intervals honest, and is this special to IHDP?
 #
-# The next table has every stored run on IHDP, with no deferral unless it says so. It also has two simulated studies of
-# 5,000 rows and 60 mostly irrelevant columns, one with a smooth effect and one with steps. Settings were tuned on other
-# replications and draws. The smooth study is not a wholly fresh test, though: its runs exposed that the estimator can
-# drop a column that changes only the effect, which it now guards against.
+# The next table has every stored run on IHDP, with no deferral unless it says so. It
+# also has two simulated studies of 5,000 rows and 60 mostly irrelevant columns, one
+# with a smooth effect and one with steps. Settings were tuned on other replications and
+# draws. The smooth study is not a wholly fresh test, though: its runs exposed that the
+# estimator can drop a column that changes only the effect, which it now guards against.
 
 # %% tags=["hide-input"]
-chosen = [each for each in records if each.configuration["problem"] in ("ihdp", *causal.SIMULATED)]
+chosen = [
+    each
+    for each in records
+    if each.configuration["problem"] in ("ihdp", *causal.SIMULATED)
+]
 headings = {
     "pehe_all": "√PEHE",
     "pehe_uncertainty": "after deferring 10%",
@@ -301,55 +521,88 @@ headings = {
 }
 overall = experiments.summarise(chosen, headings, spread="sem", digits=2)
 groups = frame.groupby(["problem", "method"])
-overall["CPU s"], overall["runs"] = groups.fit_seconds.mean().round(0).astype(int), groups.size()
-overall.rename(causal.NAMES, level="method").rename(causal.PROBLEM_NAMES, level="problem")
+overall["CPU s"], overall["runs"] = (
+    groups.fit_seconds.mean().round(0).astype(int),
+    groups.size(),
+)
+overall.rename(causal.NAMES, level="method").rename(
+    causal.PROBLEM_NAMES, level="problem"
+)
 
 # %% [markdown]
-# On IHDP the paper's recipe has an error of {glue:text}`study_all_ihdp_vduq_pehe_all:.2f` with nothing deferred, and
-# {glue:text}`study_all_ihdp_vduq_pehe_uncertainty:.2f` after deferring; the published figures are 0.90 and 0.53. With
-# nothing deferred, the estimator has {glue:text}`study_all_ihdp_estimator_pehe_all:.2f`, where CausalPFN's published
-# figure for 100 replications is 0.58 {cite:p}`causalpfn`. Its 90% intervals hold
-# {glue:text}`study_all_ihdp_estimator_coverage:.0%` of the true effects. The recipe's are cautious, at
-# {glue:text}`study_all_ihdp_vduq_coverage:.0%`, and those of the trees are much too narrow.
+# On IHDP the paper's recipe has an error of
+# {glue:text}`study_all_ihdp_vduq_pehe_all:.2f` with nothing deferred, and
+# {glue:text}`study_all_ihdp_vduq_pehe_uncertainty:.2f` after deferring; the published
+# figures are 0.90 and 0.53. With nothing deferred, the estimator has
+# {glue:text}`study_all_ihdp_estimator_pehe_all:.2f`, where CausalPFN's published figure
+# for 100 replications is 0.58 {cite:p}`causalpfn`. Its 90% intervals hold
+# {glue:text}`study_all_ihdp_estimator_coverage:.0%` of the true effects, so they are
+# cautious. So are the recipe's, at {glue:text}`study_all_ihdp_vduq_coverage:.0%`, and
+# those of the trees are much too narrow.
 #
-# IHDP's outcomes are smooth, which suits a Gaussian process, and steps should suit trees. Yet on the steps the
-# estimator's error is {glue:text}`study_all_step_estimator_pehe_all:.2f` against BART's
+# IHDP's outcomes are smooth, which suits a Gaussian process, and steps should suit
+# trees. Yet on the steps the estimator's error is
+# {glue:text}`study_all_step_estimator_pehe_all:.2f` against BART's
 # {glue:text}`study_all_step_bart_pehe_all:.2f`. On the smooth study it is
-# {glue:text}`study_all_smooth_estimator_pehe_all:.2f` against {glue:text}`study_all_smooth_bart_pehe_all:.2f`. Do not
-# count on the intervals under a shift, though: on IHDP Cov. they hold only {glue:text}`study_shifted_coverage:.0%` of
-# the effects.
+# {glue:text}`study_all_smooth_estimator_pehe_all:.2f` against
+# {glue:text}`study_all_smooth_bart_pehe_all:.2f`. On IHDP Cov. the intervals hold
+# {glue:text}`study_shifted_coverage:.0%` of the effects on average. But in the
+# replications where the hidden column matters, they miss nearly every child of an
+# unmarried mother.
 #
 # ## A failure: hidden confounding
 #
-# Everything above assumes that the table holds every common cause of treatment and outcome. Suppose instead that
-# doctors treat the frail, and frailty was never written down. Below, the treatment does nothing at all.
+# Everything above assumes that the table holds every common cause of treatment and
+# outcome. A cause that is missing is a *hidden confounder*. Suppose that doctors treat
+# the frail, and frailty was never written down. Below, the treatment does nothing at
+# all.
 
 # %%
 age, frailty = generator.standard_normal((2, 500))
 treated = frailty + generator.standard_normal(500) > 0
 health = -age - 2 * frailty + 0.5 * generator.standard_normal(500)
-fooled = vduq.TreatmentEffectEstimator(depth=0, device=device, random_state=seed).fit(health, treated, X=age[:, None])
-confounded = fooled.ate_interval(age[:, None])
+fooled = vduq.TreatmentEffectEstimator(depth=0, **fitting)
+confounded = fooled.fit(health, treated, X=age[:, None]).ate_interval(age[:, None])
 print("The true effect is 0. The 90% interval is {:.1f} to {:.1f}.".format(*confounded))
 
 # %% [markdown]
-# The estimator is sure that the treatment harms. The arms overlap perfectly in what was recorded, so nothing looks
-# unfamiliar. **No uncertainty in this book protects against hidden confounding.** Only the design of the study can.
+# The estimator is sure that the treatment harms. The arms overlap perfectly in what was
+# recorded, so nothing looks unfamiliar. **No uncertainty in this book protects against
+# hidden confounding.** Only the design of the study can.
 #
 # ## Things to try
 #
-# - `-p replication 9` has much larger effects, and so, by comparison, almost no noise. The model is then much surer of
-#   its training rows than of new ones. How many children get deferred?
-# - `-p defer_rate 0.5`: does the remaining error keep falling?
+# - `-p replication 9` has much larger effects, and so, by comparison, almost no noise.
+#   The model is then much surer of its training rows than of new ones. How many
+#   children does each rule defer?
+# - `-p confidence 0.99`: how many more are deferred?
 # - `-p ignore x5` hides a covariate from the estimator. Does its coverage survive?
 
 # %% tags=["remove-cell"]
 means, whole = runs.groupby(["problem", "method"]).mean(), groups.mean()
-width = upper - lower
+width, survey = upper - lower, real.loc["survey", "estimator"]
 record(
     width={"overlap": width[line < 0.5].mean(), "beyond": width[line > 2].mean()},
     confounded_upper=confounded[1],
     cases=len(report),
+    advised_without_overlap=(advice[line > 1.5] != "defer").mean(),
+    trial_estimate=summary.estimate["treated"],
+    study_trial={
+        "raw": summary["raw difference"].iloc[0],
+        "advised": real.advised["trial", "estimator"],
+    },
+    study_survey={
+        "raw": survey.treated_raw_difference,
+        "lower": survey.treated_lower,
+        "upper": survey.treated_upper,
+        "deferred": survey.without_counterpart_deferred,
+    },
+    study_placebo=real.loc[list(decisions.PLACEBOS), ["advised", "recommended"]]
+    .mean()
+    .to_dict(),
+    study_held={"least": held.min(axis=None), "most": held.max(axis=None)},
+    study_clear_benefit=whole.clear_benefit_treated["ihdp", "estimator"],
+    study_blocks_kept=whole.blocks_kept["ihdp", "estimator"],
     error={name: found["√PEHE"] for name, found in live.items()},
     study={
         f"{problem}_{method}": error
@@ -361,7 +614,11 @@ record(
         for problem, method in [
             ("ihdp", "vduq"),
             ("ihdp", "estimator"),
-            *((each, name) for each in causal.SIMULATED for name in ("bart", "estimator")),
+            *(
+                (each, name)
+                for each in causal.SIMULATED
+                for name in ("bart", "estimator")
+            ),
         ]
         for metric in ("pehe_all", "pehe_uncertainty", "coverage")
     },
@@ -383,10 +640,13 @@ import pandas as pd
 import vduq
 
 generator = np.random.default_rng(0)
-X = pd.DataFrame({"age": generator.uniform(20, 70, 200), "site": generator.choice(["north", "south"], 200)})
+X = pd.DataFrame({"age": generator.uniform(20, 70, 200)})
+X["site"] = generator.choice(["north", "south"], 200)
 arm = generator.choice(["drug", "placebo"], 200)
 score = (arm == "drug") * (45 - X.age) / 10 + generator.standard_normal(200)
 
-estimator = vduq.TreatmentEffectEstimator(control="placebo", random_state=0).fit(score, arm, X=X)
+estimator = vduq.TreatmentEffectEstimator(control="placebo", random_state=0)
+estimator.fit(score, arm, X=X)
 patients = pd.DataFrame({"age": [30, 60, 110], "site": "north"})
-print(patients.assign(effect=estimator.effect(patients).round(1), advice=estimator.recommend(patients)))
+effect, advice = estimator.effect(patients).round(1), estimator.decide(patients)
+print(patients.assign(effect=effect, advice=advice))

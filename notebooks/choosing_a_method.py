@@ -15,7 +15,10 @@
 # %% [markdown]
 # # Choosing a method
 #
-# You have a classifier, and want to know when to distrust it. Which method should you use? Each paper answers on its own benchmark, with its own tuning. This chapter gives ten methods the same network, data and budget. One of them joins this book's two sources: vDUQ with features trained by Vadam.
+# You have a classifier, and want to know when to distrust it. Which method should you
+# use? Each paper answers on its own benchmark, with its own tuning. This chapter gives
+# ten methods the same network, data and budget. One of them joins this book's two
+# sources: vDUQ with features trained by Vadam.
 #
 # In this chapter you will learn:
 #
@@ -56,13 +59,16 @@ check_parameters(
 # %% [markdown]
 # ## Three questions
 #
-# Every model learns MNIST's digits 0 to 7 {cite:p}`mnist`, shrunk to 14×14 pixels, with two residual blocks of 128
-# units. Then it faces:
+# Every model learns MNIST's digits 0 to 7 {cite:p}`mnist`, shrunk to 14×14 pixels, with
+# two residual blocks of 128 units. Then it faces:
 #
-# 1. **Familiar digits.** Is it accurate, and are its probabilities right? The NLL, or negative log-likelihood, scores both; the calibration error is
-# the mean gap between confidence and accuracy.
-# 2. **Rotated digits.** It will make mistakes. Does its confidence fall with its accuracy?
-# 3. **Unseen classes**, the digits 8 and 9. Can its uncertainty pick them out? The AUROC is the chance that one of them gets more than a familiar digit.
+# 1. **Familiar digits.** Is it accurate, and are its probabilities right? The NLL, or
+#    negative log-likelihood, scores both; the calibration error is the mean gap between
+#    confidence and accuracy.
+# 2. **Rotated digits.** It will make mistakes. Does its confidence fall with its
+#    accuracy?
+# 3. **Unseen classes**, the digits 8 and 9. Can its uncertainty pick them out? The
+#    AUROC is the chance that one of them gets more than a familiar digit.
 
 # %%
 import pandas as pd
@@ -79,10 +85,10 @@ task = comparison.load(n_images, seed)
 x, y = task.train
 
 
-
-
 # %% [markdown]
-# Here are three of the methods. *MC dropout* {cite:p}`dropout` keeps dropping units at random when it predicts, and averages several passes.
+# Here are three of the methods. *MC dropout* {cite:p}`dropout` keeps dropping units at
+# random when it predicts, and averages several passes.
+
 
 # %%
 def features(bound=None, dropout=0.0):
@@ -123,20 +129,26 @@ table.rename(index=comparison.NAMES, columns=headings).round(3)
 # %% [markdown]
 # ## Ten methods, one budget
 #
-# The [CIFAR-10](cifar10.ipynb) chapter introduces SNGP, DUQ and DDU, and the [Vadam](vadam_vs_adam.ipynb) chapter the two optimisers. In the stored study each method takes 600 steps, and tries three values of one setting on 2,000 validation images: its
-# learning rate or, for DUQ, its length scale. The ensemble spends that five times. The methods that sample average 16
-# passes. Unseen classes are scored by entropy, except by DUQ's distance and DDU's density.
+# The [CIFAR-10](cifar10.ipynb) chapter introduces SNGP, DUQ and DDU, and the
+# [Vadam](vadam_vs_adam.ipynb) chapter the two optimisers. In the stored study each
+# method takes 600 steps, and tries three values of one setting on 2,000 validation
+# images: its learning rate or, for DUQ, its length scale. The ensemble spends that five
+# times. The methods that sample average 16 passes. Unseen classes are scored by
+# entropy, except by DUQ's distance and DDU's density.
 #
-# Vadam and IVON {cite:p}`ivon` get a sharper posterior than Bayes' rule gives, without which Vadam underfits in so few
-# steps. They count each row ten times, and Vadam a further 100 times for the [bias of its batch](vadam_vs_adam.ipynb).
-# Values are the mean ± standard deviation over seeds.
+# Vadam and IVON {cite:p}`ivon` get a sharper posterior than Bayes' rule gives, without
+# which Vadam underfits in so few steps. They count each row ten times, and Vadam a
+# further 100 times for the [bias of its batch](vadam_vs_adam.ipynb). Values are the
+# mean ± standard deviation over seeds.
 
 # %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
 records = get_records("comparison", results_dir=results_dir)
 print(experiments.provenance(records))
 means = experiments.to_frame(records).groupby(["problem", "method"], sort=False).mean()
-summary = experiments.summarise(records, headings).rename(comparison.NAMES, level="method")
+summary = experiments.summarise(records, headings).rename(
+    comparison.NAMES, level="method"
+)
 summary.loc["mnist_10000"].rename_axis("10,000 images")
 
 # %% tags=["hide-input"]
@@ -151,22 +163,35 @@ columns = {
 }
 trade_offs, axes = plots.panels(4, height=3.8, sharey=True)
 for panel, (metric, label) in zip(axes, columns.items(), strict=True):
-    values = {name: experiments.stacked(records, metric, "mnist_10000", method) for method, name in comparison.NAMES.items()}
+    values = {
+        name: experiments.stacked(records, metric, "mnist_10000", method)
+        for method, name in comparison.NAMES.items()
+    }
     plots.named_dots(panel, values, name=label)
     panel.set(ylabel="method")
     panel.label_outer()
 
 # %% [markdown]
-# With 10,000 images the ensemble has the best NLL, {glue:text}`study_nll_ensemble:.3f`. vDUQ comes next, at {glue:text}`study_nll_vduq:.3f`, from one pass, and plain softmax is not far behind at {glue:text}`study_nll_softmax:.3f`. On unseen digits no method stands out: vDUQ's AUROC is {glue:text}`study_unseen_vduq:.2f` against softmax's {glue:text}`study_unseen_softmax:.2f`. An 8 lies *between* the known digits, so distance does not give it away.
+# With 10,000 images the ensemble has the best NLL, {glue:text}`study_nll_ensemble:.3f`.
+# vDUQ comes next, at {glue:text}`study_nll_vduq:.3f`, from one pass, and plain softmax
+# is not far behind at {glue:text}`study_nll_softmax:.3f`. On unseen digits no method
+# stands out: vDUQ's AUROC is {glue:text}`study_unseen_vduq:.2f` against softmax's
+# {glue:text}`study_unseen_softmax:.2f`. An 8 lies *between* the known digits, so
+# distance does not give it away.
 #
-# vDUQ gains most where softmax is overconfident. Under rotation its NLL is {glue:text}`study_shifted_vduq:.1f` against {glue:text}`study_shifted_softmax:.1f`, and with 500 images {glue:text}`study_scarce_vduq:.2f` against {glue:text}`study_scarce_softmax:.2f`. In both, another single-pass method gains more: SNGP under rotation, and DUQ with few images.
+# vDUQ gains most where softmax is overconfident. Under rotation its NLL is
+# {glue:text}`study_shifted_vduq:.1f` against {glue:text}`study_shifted_softmax:.1f`,
+# and with 500 images {glue:text}`study_scarce_vduq:.2f` against
+# {glue:text}`study_scarce_softmax:.2f`. In both, another single-pass method gains more:
+# SNGP under rotation, and DUQ with few images.
 #
 # Joining the two sources does little. With Vadam training its features, vDUQ's NLL is
-# {glue:text}`study_scarce_vduq_vadam:.2f` with 500 images, which is a little better, and
-# {glue:text}`study_nll_vduq_vadam:.3f` with 10,000, which is worse. And it gives up the single pass.
+# {glue:text}`study_scarce_vduq_vadam:.2f` with 500 images, which is a little better,
+# and {glue:text}`study_nll_vduq_vadam:.3f` with 10,000, which is worse. And it gives up
+# the single pass.
 #
-# This is one data set, a small network and three seeds, and several methods chose the end of their range of settings.
-# Gaps of 0.01 mean nothing.
+# This is one data set, a small network and three seeds, and several methods chose the
+# end of their range of settings. Gaps of 0.01 mean nothing.
 #
 # ## A failure: all of them are overconfident under shift
 
@@ -174,15 +199,18 @@ for panel, (metric, label) in zip(axes, columns.items(), strict=True):
 rotation, (left, right) = plots.panels(2, height=3.6)
 for method in ("vduq", "softmax", "ensemble", "sngp"):
     for panel, metric in ((left, "accuracy"), (right, "calibration_error")):
-        values = experiments.stacked(records, f"{metric}_by_angle", "mnist_10000", method)
+        values = experiments.stacked(
+            records, f"{metric}_by_angle", "mnist_10000", method
+        )
         plots.over_seeds(panel, comparison.ANGLES, values, comparison.NAMES[method])
         panel.set(xlabel="degrees of rotation", ylabel=headings[metric])
 legend = left.legend()
 
 # %% [markdown]
-# At 45°, the best calibration error of any method is {glue:text}`study_least_shifted_error:.2f`, which is SNGP's, and
-# the others have about twice that or more. A rotated digit looks like some other digit, so it does not seem unfamiliar.
-# If you expect a shift, train on it.
+# At 45°, the best calibration error of any method is
+# {glue:text}`study_least_shifted_error:.2f`, which is SNGP's, and the others have about
+# twice that or more. A rotated digit looks like some other digit, so it does not seem
+# unfamiliar. If you expect a shift, train on it.
 #
 # ## Which to use
 #
@@ -200,7 +228,8 @@ legend = left.legend()
 #
 # ## Things to try
 #
-# - `-p n_images 200`: does the order of the three live methods change when data are scarce?
+# - `-p n_images 200`: does the order of the three live methods change when data are
+#   scarce?
 # - `-p steps 3000`: which of them grows overconfident with longer training?
 # - Add your own model to `models`. It needs only `loss(x, y)` and `predict(x)`.
 
@@ -224,7 +253,8 @@ record_figures(trade_offs=trade_offs, rotation=rotation)
 # %% [markdown]
 # ## Take it away
 #
-# Before trusting any method on your data, hold out a class and see whether its uncertainty finds it.
+# Before trusting any method on your data, hold out a class and see whether its
+# uncertainty finds it.
 
 # %% tags=["take-away"]
 import torch

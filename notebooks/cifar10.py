@@ -15,7 +15,10 @@
 # %% [markdown]
 # # CIFAR-10: images that do not belong
 #
-# A classifier of ten kinds of object is shown a house number. It must answer with one of the ten, but it could at least be unsure. The paper's main table {cite:p}`vduq` asks how well each method's uncertainty separates such images from real test images, and what that costs in accuracy.
+# A classifier of ten kinds of object is shown a house number. It must answer with one
+# of the ten, but it could at least be unsure. The paper's main table {cite:p}`vduq`
+# asks how well each method's uncertainty separates such images from real test images,
+# and what that costs in accuracy.
 #
 # In this chapter you will learn:
 #
@@ -67,7 +70,10 @@ check_parameters(
 # %% [markdown]
 # ## Two trained networks
 #
-# Both models have a wide residual network {cite:p}`wrn`, or WRN. One ends in a linear layer and softmax. The other is capped, and ends in a Gaussian process. The familiar images are CIFAR-10's test set {cite:p}`cifar`, and the unfamiliar ones are house numbers from SVHN {cite:p}`svhn`.
+# Both models have a wide residual network {cite:p}`wrn`, or WRN. One ends in a linear
+# layer and softmax. The other is capped, and ends in a Gaussian process. The familiar
+# images are CIFAR-10's test set {cite:p}`cifar`, and the unfamiliar ones are house
+# numbers from SVHN {cite:p}`svhn`.
 
 # %%
 import numpy as np
@@ -88,8 +94,11 @@ test_images, test_labels = (each[:2000] for each in datasets.cifar10("test"))
 svhn_images = datasets.svhn()[0][:2000]
 familiar, unfamiliar = map(datasets.standardise, (test_images, svhn_images))
 
+
 # %% [markdown]
-# This is how to build and train either one. The head's values must grow to the size of logits, so the Gaussian process gets a higher learning rate than the network.
+# This is how to build and train either one. The head's values must grow to the size of
+# logits, so the Gaussian process gets a higher learning rate than the network.
+
 
 # %%
 def train(method):
@@ -109,8 +118,12 @@ def train(method):
     vduq.fit(model, x, y, **training)
     return model
 
+
 # %% [markdown]
-# A good classifier takes minutes to train, and seconds give a poor one. So the package comes with both networks, trained on all 50,000 images as the `book` column below describes. They are used unless you set `retrain`, or change a parameter of the training.
+# A good classifier takes minutes to train, and seconds give a poor one. So the package
+# comes with both networks, trained on all 50,000 images as the `book` column below
+# describes. They are used unless you set `retrain`, or change a parameter of the
+# training.
 
 # %%
 settings = (seed, n_images, epochs, width, spectral_bound, num_inducing, kernel)
@@ -122,7 +135,9 @@ else:
     print("Loaded the networks that come with the package.")
 
 # %% [markdown]
-# A model's uncertainty is the *entropy* of its class probabilities, which is high when they are spread out. The score is the **AUROC**: the chance that a random unfamiliar image gets a higher entropy than a random familiar one. Guessing gives 0.5.
+# A model's uncertainty is the *entropy* of its class probabilities, which is high when
+# they are spread out. The score is the **AUROC**: the chance that a random unfamiliar
+# image gets a higher entropy than a random familiar one. Guessing gives 0.5.
 
 # %%
 live = {}
@@ -137,23 +152,30 @@ pd.DataFrame(live).T.rename(cifar10.NAMES).round(3)
 # %% [markdown]
 # ## What vDUQ is sure of
 #
-# It is surest of clear pictures of one object, and least sure of cluttered ones. The house numbers of which it is sure are the ones that would slip through.
+# It is surest of clear pictures of one object, and least sure of cluttered ones. The
+# house numbers of which it is sure are the ones that would slip through.
 
 # %% mystnb={"figure": {"caption": "The test images with vDUQ's lowest and highest entropy.", "name": "cifar-extremes"}, "image": {"alt": "Four strips of eight images: the most and least certain of CIFAR-10, and of SVHN."}} tags=["hide-input"]
 strips = {}
-for name, pictures, found in (("CIFAR-10", test_images, seen), ("SVHN", svhn_images, unseen)):
+for name, pictures, found in (
+    ("CIFAR-10", test_images, seen),
+    ("SVHN", svhn_images, unseen),
+):
     order = found.entropy.argsort().cpu()
     strips[f"{name},\nmost certain"] = pictures[order[:8]]
     strips[f"{name},\nleast certain"] = pictures[order.flip(0)[:8]]
 extremes = plots.image_rows(strips, "the most extreme is on the left")
 
 # %% [markdown]
-# Seconds of training give a poor classifier, and an AUROC that swings with the seed. Comparing methods needs the study.
+# Seconds of training give a poor classifier, and an AUROC that swings with the seed.
+# Comparing methods needs the study.
 #
 # (cifar-table-1)=
 # ## Table 1
 #
-# One network of each kind cannot rank methods, so the tables come from a stored study. Its `book` scale is much smaller than the paper's. All methods share the network and the budget within a scale.
+# One network of each kind cannot rank methods, so the tables come from a stored study.
+# Its `book` scale is much smaller than the paper's. All methods share the network and
+# the budget within a scale.
 #
 # | | `book` | `gpu` | `paper` |
 # |---|---|---|---|
@@ -162,12 +184,23 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD |
 # | Seeds | softmax 5, the vDUQs 3, others 1 | softmax 5, others 1 | 5 |
 #
-# The rivals are an ensemble of five softmax networks; SNGP {cite:p}`sngp`, which has a Gaussian process made of random features; DUQ {cite:p}`duq`, which measures distance to a centroid for each class; and DDU {cite:p}`ddu`, which fits a density to the features. Each head's learning rate was set in short trials on held-out training images. **Two rivals fall short of their published form**, so their rows are no verdict on the methods:
+# The rivals are an ensemble of five softmax networks; SNGP {cite:p}`sngp`, which has a
+# Gaussian process made of random features; DUQ {cite:p}`duq`, which measures distance
+# to a centroid for each class; and DDU {cite:p}`ddu`, which fits a density to the
+# features. Each head's learning rate was set in short trials on held-out training
+# images. **Two rivals fall short of their published form**, so their rows are no
+# verdict on the methods:
 #
-# - DUQ's gradient penalty has a weight of 0.05, a tenth of the published one, and its centroids a momentum of 0.95. Both were set in those trials.
-# - DDU's network has capped convolutions, but not the published leaky ReLUs or average pooling in its shortcuts. Its density is fitted to 10,000 of the training images.
+# - DUQ's gradient penalty has a weight of 0.05, a tenth of the published one, and its
+#   centroids a momentum of 0.95. Both were set in those trials.
+# - DDU's network has capped convolutions, but not the published leaky ReLUs or average
+#   pooling in its shortcuts. Its density is fitted to 10,000 of the training images.
 #
-# *NLL* is the negative log-likelihood of the true labels, and the *calibration error* is the mean gap between confidence and accuracy; lower is better. Values are the mean ± standard deviation over seeds, and a value without ± is one run. SVHN is the first 10,000 of its test images. Times vary by a third between runs, so [Performance](../book/performance.md) measures the cost side by side.
+# *NLL* is the negative log-likelihood of the true labels, and the *calibration error*
+# is the mean gap between confidence and accuracy; lower is better. Values are the mean
+# ± standard deviation over seeds, and a value without ± is one run. SVHN is the first
+# 10,000 of its test images. Times vary by a third between runs, so
+# [Performance](../book/performance.md) measures the cost side by side.
 
 # %% tags=["hide-input"]
 records = (
@@ -183,17 +216,28 @@ def table(problem, headings, digits=3):
     return experiments.summarise(records, headings, digits=digits).loc[problem]
 
 
-quality = table("table1", {"accuracy": "accuracy", "nll": "NLL", "calibration_error": "calibration error"})
-quality = quality.join(table("table1", {"seconds_per_epoch": "s per epoch"}, 0)).loc[list(cifar10.NAMES)]
-quality["published accuracy"] = [f"{value / 100:.3f}" if value else "" for value, _ in cifar10.PUBLISHED.values()]
+quality = table(
+    "table1",
+    {"accuracy": "accuracy", "nll": "NLL", "calibration_error": "calibration error"},
+)
+quality = quality.join(table("table1", {"seconds_per_epoch": "s per epoch"}, 0)).loc[
+    list(cifar10.NAMES)
+]
+quality["published accuracy"] = [
+    f"{value / 100:.3f}" if value else "" for value, _ in cifar10.PUBLISHED.values()
+]
 quality.rename(cifar10.NAMES)
 
 # %% [markdown]
-# Each method is scored by the entropy of its prediction, except for DUQ and DDU, which use their own scores. DDU came after the paper, and its
-# published values are from its own.
+# Each method is scored by the entropy of its prediction, except for DUQ and DDU, which
+# use their own scores. DDU came after the paper, and its published values are from its
+# own.
 
 # %% tags=["hide-input"]
-own_score = dict.fromkeys(cifar10.NAMES, "entropy") | {"duq": "distance", "ddu": "density"}
+own_score = dict.fromkeys(cifar10.NAMES, "entropy") | {
+    "duq": "distance",
+    "ddu": "density",
+}
 detection = pd.DataFrame(
     {
         name: table(
@@ -210,20 +254,35 @@ detection["published AUROC, SVHN"] = [auroc for _, auroc in cifar10.PUBLISHED.va
 detection
 
 # %% [markdown]
-# At `book` scale, **the accuracy claim holds and the uncertainty claim does not.** vDUQ's accuracy is
-# {glue:text}`study_accuracy_vduq:.1%`, against softmax's {glue:text}`study_accuracy_softmax:.1%`. Its AUROC on SVHN is
-# {glue:text}`study_svhn_vduq:.3f`, against {glue:text}`study_svhn_softmax:.3f`, and softmax alone varies by
-# {glue:text}`study_softmax_sd:.3f` between seeds. The ensemble is best in accuracy and on CIFAR-100, and SNGP's one run
-# is best on SVHN. DUQ and DDU, which rely on distance alone, fall far below their published values. The last section
+# At `book` scale, **the accuracy claim holds and the uncertainty claim does not.**
+# vDUQ's accuracy is {glue:text}`study_accuracy_vduq:.1%`, against softmax's
+# {glue:text}`study_accuracy_softmax:.1%`. Its AUROC on SVHN is
+# {glue:text}`study_svhn_vduq:.3f`, against {glue:text}`study_svhn_softmax:.3f`, and
+# softmax alone varies by {glue:text}`study_softmax_sd:.3f` between seeds. The ensemble
+# is best in accuracy and on CIFAR-100, and SNGP's one run is best on SVHN. DUQ and DDU,
+# which rely on distance alone, fall far below their published values. The last section
 # looks for the reason.
 
 # %% mystnb={"figure": {"caption": "The share of unfamiliar images that a threshold catches, against the share of CIFAR-10's test images that it rejects. Means over seeds.", "name": "cifar-roc"}, "image": {"alt": "ROC curves of six methods for SVHN and for CIFAR-100."}} tags=["hide-input"]
 roc, axes = plots.panels(2, height=3.9, sharey=True)
-for panel, (key, title) in zip(axes, {"svhn": "SVHN", "cifar100": "CIFAR-100"}.items(), strict=True):
+for panel, (key, title) in zip(
+    axes, {"svhn": "SVHN", "cifar100": "CIFAR-100"}.items(), strict=True
+):
     for method in ("vduq", "softmax", "ensemble", "sngp", "duq", "ddu"):
-        caught = experiments.stacked(records, f"{own_score[method]}_{key}_detected", "table1", method)
-        plots.over_seeds(panel, image_scores.FALSE_POSITIVE_RATES, caught.mean(0, keepdims=True), cifar10.NAMES[method])
-    panel.set(xlabel="familiar images rejected", ylabel="unfamiliar images caught", title=title)
+        caught = experiments.stacked(
+            records, f"{own_score[method]}_{key}_detected", "table1", method
+        )
+        plots.over_seeds(
+            panel,
+            image_scores.FALSE_POSITIVE_RATES,
+            caught.mean(0, keepdims=True),
+            cifar10.NAMES[method],
+        )
+    panel.set(
+        xlabel="familiar images rejected",
+        ylabel="unfamiliar images caught",
+        title=title,
+    )
     panel.label_outer()
 legend = axes[1].legend(loc="lower right")
 
@@ -231,46 +290,78 @@ legend = axes[1].legend(loc="lower right")
 # (cifar-table-3)=
 # ## Table 3, and other Gaussian processes
 #
-# The paper finds that ten inducing points are as good as a hundred, and that two earlier ways to put a Gaussian process
-# on images are less accurate: SV-DKL {cite:p}`svdkl` and the convolutional GP {cite:p}`convgp`. At `book` scale all of
-# these train for only two epochs, and the convolutional GP has 100 inducing patches at a stride of 3, in place of 1,000
-# at every pixel.
+# The paper finds that ten inducing points are as good as a hundred, and that two
+# earlier ways to put a Gaussian process on images are less accurate: SV-DKL
+# {cite:p}`svdkl` and the convolutional GP {cite:p}`convgp`. At `book` scale all of
+# these train for only two epochs, and the convolutional GP has 100 inducing patches at
+# a stride of 3, in place of 1,000 at every pixel.
 
 # %% tags=["hide-input"]
-others = pd.concat([table(problem, {"accuracy": "accuracy", "nll": "NLL"}) for problem in ("table3", "other_gps")])
-others["published accuracy"] = [value / 100 for value in (*cifar10.PUBLISHED_TABLE_3.values(), 91, 64.6)]
-others.set_axis([*(f"vDUQ, {count} points" for count in cifar10.INDUCING_COUNTS), "SV-DKL", "Convolutional GP"])
+others = pd.concat(
+    [
+        table(problem, {"accuracy": "accuracy", "nll": "NLL"})
+        for problem in ("table3", "other_gps")
+    ]
+)
+others["published accuracy"] = [
+    value / 100 for value in (*cifar10.PUBLISHED_TABLE_3.values(), 91, 64.6)
+]
+others.set_axis(
+    [
+        *(f"vDUQ, {count} points" for count in cifar10.INDUCING_COUNTS),
+        "SV-DKL",
+        "Convolutional GP",
+    ]
+)
 
 # %% [markdown]
 # From 10 points to 100, accuracy goes from {glue:text}`study_accuracy_vduq_10:.1%` to
-# {glue:text}`study_accuracy_vduq_100:.1%`: a small gain, though larger than the published one. SV-DKL is *not* behind
-# here, at {glue:text}`study_accuracy_sv_dkl:.1%`. The paper's 91% comes from a smaller network than vDUQ's, so it did
-# not compare like with like, and our version starts close to a softmax network. The convolutional GP has no network,
-# and is far behind, as published.
+# {glue:text}`study_accuracy_vduq_100:.1%`: a small gain, though larger than the
+# published one. SV-DKL is *not* behind here, at {glue:text}`study_accuracy_sv_dkl:.1%`.
+# The paper's 91% comes from a smaller network than vDUQ's, so it did not compare like
+# with like, and our version starts close to a softmax network. The convolutional GP has
+# no network, and is far behind, as published.
 #
 # ## A failure: the variance points the wrong way
 #
-# The story of vDUQ is that an unfamiliar image lands far from the inducing points, where the Gaussian process's
-# variance is high. If so, the variance should be the best score of all. Here are three scores from the same network.
+# The story of vDUQ is that an unfamiliar image lands far from the inducing points,
+# where the Gaussian process's variance is high. If so, the variance should be the best
+# score of all. Here are three scores from the same network.
 
 # %% mystnb={"figure": {"caption": "Three scores of vDUQ's first seed on the three test sets, with the mean AUROC against SVHN over seeds. Further right should mean less familiar.", "name": "cifar-scores"}, "image": {"alt": "Three sets of histograms. Entropy is higher for the unfamiliar sets. The latent variance is lower for them, and the feature density does not flag SVHN."}} tags=["hide-input"]
 first = next(each for each in records if each.configuration["method"] == "vduq")
 scores, axes = plots.panels(3, sharey=True)
-labels = {"entropy": "entropy (nats)", "variance": "latent variance", "density": "−log density of the features"}
+labels = {
+    "entropy": "entropy (nats)",
+    "variance": "latent variance",
+    "density": "−log density of the features",
+}
 for panel, (score, label) in zip(axes, labels.items(), strict=True):
-    for key, name, dashes in (("cifar10", "CIFAR-10", "-"), ("svhn", "SVHN", "--"), ("cifar100", "CIFAR-100", ":")):
+    for key, name, dashes in (
+        ("cifar10", "CIFAR-10", "-"),
+        ("svhn", "SVHN", "--"),
+        ("cifar100", "CIFAR-100", ":"),
+    ):
         counts = np.array(first.arrays[f"{score}_{key}_counts"])
         edges = np.linspace(*first.arrays[f"{score}_range"], len(counts) + 1)
-        panel.stairs(counts / counts.sum(), edges, label=name, linestyle=dashes, linewidth=1.6)
-    panel.set(xlabel=label, ylabel="share of images", title=f"AUROC {means.loc['vduq', f'auroc_svhn_{score}']:.2f}")
+        panel.stairs(
+            counts / counts.sum(), edges, label=name, linestyle=dashes, linewidth=1.6
+        )
+    panel.set(
+        xlabel=label,
+        ylabel="share of images",
+        title=f"AUROC {means.loc['vduq', f'auroc_svhn_{score}']:.2f}",
+    )
     panel.label_outer()
 legend = axes[0].legend()
 
 # %% [markdown]
-# The variance is *lower* for house numbers, with an AUROC of {glue:text}`study_variance:.2f`. The right panel says why:
-# their features are not far away. They lie where the training features are *densest*. A network answers what it knows
-# with strong activations, and a house number excites little, so it lands in the middle. In the model above too, it is
-# the images far from the centre that have the high variance:
+# The variance is *lower* for house numbers, with an AUROC of
+# {glue:text}`study_variance:.2f`. The right panel says why: their features are not far
+# away. They lie where the training features are *densest*. A network answers what it
+# knows with strong activations, and a house number excites little, so it lands in the
+# middle. In the model above too, it is the images far from the centre that have the
+# high variance:
 
 # %%
 with torch.no_grad():
@@ -282,21 +373,25 @@ correlation = torch.stack([radius, variance]).corrcoef()[0, 1].item()
 print(f"Correlation of variance with distance from the centre: {correlation:.2f}")
 
 # %% [markdown]
-# So at this scale vDUQ flags a house number for the same reason as softmax does: its features lie between the classes,
-# and the mean logits are flat. The cap cannot prevent that. It bounds stretching from above, while ReLU and pooling can
-# still shrink a difference to nothing ([Proposition 1](proposition_1.ipynb)), and here it [barely
-# binds](spectral_batch_norm.ipynb). DDU fails on the same geometry; its network's entropy scores
-# {glue:text}`study_ddu_entropy:.2f`. SNGP first divides the features by their length, which may be why its variance
-# does detect SVHN, at {glue:text}`study_sngp_variance:.2f`.
+# So at this scale vDUQ flags a house number for the same reason as softmax does: its
+# features lie between the classes, and the mean logits are flat. The cap cannot prevent
+# that. It bounds stretching from above, while ReLU and pooling can still shrink a
+# difference to nothing ([Proposition 1](proposition_1.ipynb)), and here it
+# [barely binds](spectral_batch_norm.ipynb). DDU fails on the same geometry; its
+# network's entropy scores {glue:text}`study_ddu_entropy:.2f`. SNGP first divides the
+# features by their length, which may be why its variance does detect SVHN, at
+# {glue:text}`study_sngp_variance:.2f`.
 #
-# A deep, wide network trained for 200 epochs may arrange its features differently; these runs cannot say. On images, use vDUQ's entropy and not its variance. The [guard](unfamiliar_inputs.ipynb) does much better than either, on these same networks.
+# A deep, wide network trained for 200 epochs may arrange its features differently;
+# these runs cannot say. On images, use vDUQ's entropy and not its variance. The
+# [guard](unfamiliar_inputs.ipynb) does much better than either, on these same networks.
 #
 # ## Things to try
 #
 # - `-p spectral_bound 1` and `-p spectral_bound 100`. What happens to the accuracy?
 # - `-p n_images 50000 -p epochs 10 -p width 4 -p device cuda`, if you have a GPU.
-# - `python -m vduq run cifar10 --scale gpu --device cuda`, and then `-p scale gpu`, fills these tables for the paper's
-#   network. No such run is stored.
+# - `python -m vduq run cifar10 --scale gpu --device cuda`, and then `-p scale gpu`,
+#   fills these tables for the paper's network. No such run is stored.
 
 # %% tags=["remove-cell"]
 record(
@@ -304,12 +399,20 @@ record(
     auroc={name: found["AUROC"] for name, found in live.items()},
     correlation=correlation,
     study_accuracy=means.accuracy.to_dict(),
-    study_svhn={method: means.loc[method, f"auroc_svhn_{score}"] for method, score in own_score.items()},
-    study_cifar100={method: means.loc[method, f"auroc_cifar100_{score}"] for method, score in own_score.items()},
+    study_svhn={
+        method: means.loc[method, f"auroc_svhn_{score}"]
+        for method, score in own_score.items()
+    },
+    study_cifar100={
+        method: means.loc[method, f"auroc_cifar100_{score}"]
+        for method, score in own_score.items()
+    },
     study_variance=means.auroc_svhn_variance["vduq"],
     study_sngp_variance=means.auroc_svhn_variance["sngp"],
     study_ddu_entropy=means.auroc_svhn_entropy["ddu"],
-    study_softmax_sd=experiments.stacked(records, "auroc_svhn_entropy", "table1", "softmax").std(ddof=1),
+    study_softmax_sd=experiments.stacked(
+        records, "auroc_svhn_entropy", "table1", "softmax"
+    ).std(ddof=1),
 )
 record_figures(roc=roc, extremes=extremes, scores=scores)
 

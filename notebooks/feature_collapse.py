@@ -15,7 +15,10 @@
 # %% [markdown]
 # # Feature collapse, and three ways to prevent it
 #
-# A Gaussian process judges an input by its distance from the data. Put a network in front, and it judges by distance between the network's outputs, the *features*. What stops the network from mapping a distant input onto the data? When it does, that is *feature collapse*. This chapter redraws Figure 2 of the paper {cite:p}`vduq`.
+# A Gaussian process judges an input by its distance from the data. Put a network in
+# front, and it judges by distance between the network's outputs, the *features*. What
+# stops the network from mapping a distant input onto the data? When it does, that is
+# *feature collapse*. This chapter redraws Figure 2 of the paper {cite:p}`vduq`.
 #
 # In this chapter you will learn:
 #
@@ -52,16 +55,16 @@ check_parameters(
 # %% [markdown]
 # ## The idea
 #
-# To tell two classes apart, a network needs one direction. Training rewards it for discarding the others, since that
-# packs each class more tightly around an inducing point. We would rather it were *bi-Lipschitz*, with a bounded
-# **stretch**:
+# To tell two classes apart, a network needs one direction. Training rewards it for
+# discarding the others, since that packs each class more tightly around an inducing
+# point. We would rather it were *bi-Lipschitz*, with a bounded **stretch**:
 #
 # $$
 # 0 < L \;\le\; \frac{\lVert f(x) - f(x') \rVert}{\lVert x - x' \rVert} \;\le\; U .
 # $$
 #
-# The lower bound keeps distinct inputs distinct, and the upper one keeps the features smooth. There are three ways to
-# aim for it:
+# The lower bound keeps distinct inputs distinct, and the upper one keeps the features
+# smooth. There are three ways to aim for it:
 #
 # | Remedy | How | Guarantee |
 # |---|---|---|
@@ -69,13 +72,14 @@ check_parameters(
 # | Spectral normalisation | Cap every layer of a residual network at $\kappa$ | $U$; and $L$ for the blocks, but not for the first layer |
 # | Reversible network {cite:p}`iresnet` | Capped residual blocks and nothing else | $L = (1 - \kappa)^\text{depth}$ and $U = (1 + \kappa)^\text{depth}$ |
 #
-# DUQ, vDUQ's predecessor, penalises the gradient of its class scores. Here the penalty is on the features, so that all the models can share
-# one head.
+# DUQ, vDUQ's predecessor, penalises the gradient of its class scores. Here the penalty
+# is on the features, so that all the models can share one head.
 #
 # ## Algorithm 1, line by line
 #
-# The paper gives no settings for its figure. We use two unit Gaussians at $(\pm 3, 0)$, and two features so that they
-# can be drawn. A fifth model, which is measured but not drawn, has the 128 features of the paper's other toy problems.
+# The paper gives no settings for its figure. We use two unit Gaussians at $(\pm 3, 0)$,
+# and two features so that they can be drawn. A fifth model, which is measured but not
+# drawn, has the 128 features of the paper's other toy problems.
 
 # %%
 import time
@@ -95,10 +99,9 @@ y = torch.arange(1000, device=device) % 2
 x, x_test = (centres[y] + torch.randn(1000, 2).to(device) for _ in range(2))
 
 
-
-
 # %% [markdown]
 # The gradient penalty asks that the features respond to the input with a slope of 1.
+
 
 # %%
 def gradient_penalty(features, inputs):
@@ -107,8 +110,13 @@ def gradient_penalty(features, inputs):
     (gradient,) = torch.autograd.grad(total, inputs, create_graph=True)
     return (gradient.norm(dim=1) - 1).square().mean()
 
+
 # %% [markdown]
-# Algorithm 1 places the inducing points by k-means on the features, and sets the length scale to their mean distance. `from_data` does that. The rest is an ordinary loop: `model.loss` caps the weights, computes the features and returns the negative [ELBO](background.ipynb), and one optimiser trains the network and the head together.
+# Algorithm 1 places the inducing points by k-means on the features, and sets the length
+# scale to their mean distance. `from_data` does that. The rest is an ordinary loop:
+# `model.loss` caps the weights, computes the features and returns the negative
+# [ELBO](background.ipynb), and one optimiser trains the network and the head together.
+
 
 # %%
 def train(features, penalty=0.0):
@@ -128,8 +136,10 @@ def train(features, penalty=0.0):
         schedule.step()
     return model.eval(), 1000 * (time.perf_counter() - started) / steps
 
+
 # %% [markdown]
 # Now train one network with no remedy, and one with each.
+
 
 # %%
 def plain():
@@ -148,30 +158,40 @@ trained = {
 # %% mystnb={"figure": {"caption": "The paper's Figure 2, with two more remedies. The data are green. The grid is coloured by its log density under the data's distribution, from dark (far away) to yellow (near).", "name": "collapse-features"}, "image": {"alt": "A square grid around two blobs, and its image under four networks."}} tags=["hide-input"]
 grid = datasets.grid((-10, 10), (-10, 10), steps=41).to(device)
 log_density = (-torch.cdist(grid, centres).square() / 2).logsumexp(1).cpu()
-maps = {"Input": nn.Identity()} | {name: model.features for name, (model, _) in list(trained.items())[:4]}
+maps = {"Input": nn.Identity()} | {
+    name: model.features for name, (model, _) in list(trained.items())[:4]
+}
 
 pictures, axes = plots.panels(5, height=2.3)
 for panel, (name, mapping) in zip(axes, maps.items(), strict=True):
     with torch.no_grad():
-        panel.scatter(*mapping(grid).T.cpu(), c=log_density, s=3, linewidth=0, cmap="plasma")
+        panel.scatter(
+            *mapping(grid).T.cpu(), c=log_density, s=3, linewidth=0, cmap="plasma"
+        )
         panel.scatter(*mapping(x).T.cpu(), color=plots.GREEN, s=2, linewidth=0)
     symbol = "x" if name == "Input" else "z"
-    panel.set(title=name, xlabel=f"${symbol}_1$", ylabel=f"${symbol}_2$", xticks=[], yticks=[])
+    panel.set(
+        title=name, xlabel=f"${symbol}_1$", ylabel=f"${symbol}_2$", xticks=[], yticks=[]
+    )
     panel.set_aspect("equal", adjustable="datalim")
 
 # %% [markdown]
 # ## Distortion and cost
 #
-# The length scale absorbs any overall factor, so what matters is how much the stretch *varies*. *Evenness* is its 1st
-# percentile over its 99th, among all pairs of grid points: 1 is no distortion, and 0 is collapse. *Far confidence* is the mean probability of the likelier
-# class on grid points more than five units from both centres. Times are from this one run.
+# The length scale absorbs any overall factor, so what matters is how much the stretch
+# *varies*. *Evenness* is its 1st percentile over its 99th, among all pairs of grid
+# points: 1 is no distortion, and 0 is collapse. *Far confidence* is the mean
+# probability of the likelier class on grid points more than five units from both
+# centres. Times are from this one run.
 
 # %% mystnb={"figure": {"caption": "The stretch of every pair of grid points, relative to its median. A long left tail is collapse.", "name": "collapse-stretch"}, "image": {"alt": "Four histograms of the logarithm of the relative stretch."}} tags=["hide-input"]
 far = grid[torch.cdist(grid, centres).amin(1) > 5]
 rows, stretches = {}, {}
 for name, (model, milliseconds) in trained.items():
     with torch.no_grad():
-        stretch = stretches[name] = (torch.pdist(model.features(grid)) / torch.pdist(grid)).cpu()
+        stretch = stretches[name] = (
+            torch.pdist(model.features(grid)) / torch.pdist(grid)
+        ).cpu()
     rows[name] = {
         "accuracy": metrics.accuracy(model.predict(x_test), y),
         "evenness": (stretch.quantile(0.01) / stretch.quantile(0.99)).item(),
@@ -180,8 +200,13 @@ for name, (model, milliseconds) in trained.items():
     }
 
 spread, panel = plots.panels(height=2.8)
-relative = {name: (stretch / stretch.median()).log10().clamp_min(-2.5) for name, stretch in list(stretches.items())[:4]}
-plots.score_histograms(panel, relative, name="log₁₀ of the stretch over its median", bins=60)
+relative = {
+    name: (stretch / stretch.median()).log10().clamp_min(-2.5)
+    for name, stretch in list(stretches.items())[:4]
+}
+plots.score_histograms(
+    panel, relative, name="log₁₀ of the stretch over its median", bins=60
+)
 label = panel.set_ylabel("share of pairs")
 
 # %% tags=["hide-input"]
@@ -189,35 +214,46 @@ table = pd.DataFrame(rows).T
 table.round(3)
 
 # %% [markdown]
-# With the default parameters, all of them classify the data. The free network's evenness is
-# {glue:text}`evenness_free:.3f`: as in the paper, it has flattened the plane towards a line.
-# The reversible network's is {glue:text}`evenness_reversible:.3f`. Its
-# smallest stretch is {glue:text}`smallest_stretch:.2f`, above its guarantee of {glue:text}`guarantee:.2f`.
+# With the default parameters, all of them classify the data. The free network's
+# evenness is {glue:text}`evenness_free:.3f`: as in the paper, it has flattened the
+# plane towards a line. The reversible network's is
+# {glue:text}`evenness_reversible:.3f`. Its smallest stretch is
+# {glue:text}`smallest_stretch:.2f`, above its guarantee of {glue:text}`guarantee:.2f`.
 #
-# The gradient penalty leaves an evenness of {glue:text}`evenness_penalty:.3f`. It fixes the *length* of one gradient,
-# and a network can satisfy that while folding the plane. It also needs a second backward pass.
+# The gradient penalty leaves an evenness of {glue:text}`evenness_penalty:.3f`. It fixes
+# the *length* of one gradient, and a network can satisfy that while folding the plane.
+# It also needs a second backward pass.
 #
 # ## A failure: the first layer can collapse too
 #
-# With two features, the spectrally normalised network's evenness is {glue:text}`evenness_spectral:.3f`, which
-# disagrees with the paper's picture. Its blocks keep their bound. But they come after a linear layer with no shortcut,
-# whose *largest* singular value is capped while the smallest is free to shrink:
+# With two features, the spectrally normalised network's evenness is
+# {glue:text}`evenness_spectral:.3f`, which disagrees with the paper's picture. Its
+# blocks keep their bound. But they come after a linear layer with no shortcut, whose
+# *largest* singular value is capped while the smallest is free to shrink:
 
 # %% tags=["hide-input"]
-first_layers = {name: trained[name][0].features.first for name in ("Spectral", "Spectral, 128 wide")}
-singular = {name: torch.linalg.svdvals(layer.normalized_weight()).tolist() for name, layer in first_layers.items()}
+first_layers = {
+    name: trained[name][0].features.first for name in ("Spectral", "Spectral, 128 wide")
+}
+singular = {
+    name: torch.linalg.svdvals(layer.normalized_weight()).tolist()
+    for name, layer in first_layers.items()
+}
 singular = pd.DataFrame(singular, index=["largest singular value", "smallest"]).T
 singular.round(3)
 
 # %% [markdown]
-# Width is no guarantee: with 128 features the evenness is {glue:text}`evenness_wide:.3f`. Only the reversible network,
-# which has no such layer, rules collapse out. Its price on images is that it may never downsample, and the
+# Width is no guarantee: with 128 features the evenness is
+# {glue:text}`evenness_wide:.3f`. Only the reversible network, which has no such layer,
+# rules collapse out. Its price on images is that it may never downsample, and the
 # [next chapter](proposition_1.ipynb) shows what is lost by doing so.
 #
 # ## Things to try
 #
-# - `-p spectral_bound 0.95` weakens the guarantee to almost nothing. Does the measured evenness follow it?
-# - `-p steps 3000`: does the free network keep collapsing after it has stopped making errors?
+# - `-p spectral_bound 0.95` weakens the guarantee to almost nothing. Does the measured
+#   evenness follow it?
+# - `-p steps 3000`: does the free network keep collapsing after it has stopped making
+#   errors?
 
 # %% tags=["remove-cell"]
 short = table.set_axis(["free", "penalty", "spectral", "reversible", "wide"])

@@ -15,7 +15,9 @@
 # %% [markdown]
 # # Proposition 1: fewer features must lose something
 #
-# vDUQ's uncertainty rests on features that keep distances. Yet most networks return fewer features than they have inputs. Can they do both? Section 6 of the paper {cite:p}`vduq` says no.
+# vDUQ's uncertainty rests on features that keep distances. Yet most networks return
+# fewer features than they have inputs. Can they do both? Section 6 of the paper
+# {cite:p}`vduq` says no.
 #
 # In this chapter you will learn:
 #
@@ -59,24 +61,28 @@ check_parameters(
 # \frac{1}{K} \lVert x - x' \rVert \;\le\; \lVert f(x) - f(x') \rVert \;\le\; K \lVert x - x' \rVert .
 # $$
 #
-# **Proposition 1.** If $m < n$, no map $f: \mathbb{R}^n \to \mathbb{R}^m$ is bi-Lipschitz.
+# **Proposition 1.** If $m < n$, no map $f: \mathbb{R}^n \to \mathbb{R}^m$ is
+# bi-Lipschitz.
 #
-# *Proof.* Suppose that one is. The upper bound makes it continuous, and the lower bound makes it one-to-one. Pad its
-# output with $n - m$ zeros, to get a continuous one-to-one map $g$ from $\mathbb{R}^n$ to itself. By Brouwer's
-# invariance of domain {cite:p}`brouwer`, the image of such a map is open. But the image of $g$ lies in the subspace whose
-# last coordinate is zero, which contains no open ball. ∎
+# *Proof.* Suppose that one is. The upper bound makes it continuous, and the lower bound
+# makes it one-to-one. Pad its output with $n - m$ zeros, to get a continuous one-to-one
+# map $g$ from $\mathbb{R}^n$ to itself. By Brouwer's invariance of domain
+# {cite:p}`brouwer`, the image of such a map is open. But the image of $g$ lies in the
+# subspace whose last coordinate is zero, which contains no open ball. ∎
 #
-# The paper's Appendix B argues instead that $f$ would be a homeomorphism between $\mathbb{R}^n$ and $\mathbb{R}^m$. That
-# needs $f$ to be onto, which is not given. The gap matters: the same words would "prove" the case $m > n$, where padding
-# with zeros is a counterexample.
+# The paper's Appendix B argues instead that $f$ would be a homeomorphism between
+# $\mathbb{R}^n$ and $\mathbb{R}^m$. That needs $f$ to be onto, which is not given. The
+# gap matters: the same words would "prove" the case $m > n$, where padding with zeros
+# is a counterexample.
 #
-# The proof used only continuity, so it shows more: *some* two inputs have exactly the same features. The Borsuk–Ulam
-# theorem adds that every sphere, however large, has two opposite points that do.
+# The proof used only continuity, so it shows more: *some* two inputs have exactly the
+# same features. The Borsuk–Ulam theorem adds that every sphere, however large, has two
+# opposite points that do.
 #
 # ## Finding such inputs
 #
-# Two models learn scikit-learn's 8 × 8 digits, with the same cap and the same head. One reduces the 64 pixels to fewer
-# features. The other is reversible, and keeps all 64.
+# Two models learn scikit-learn's 8 × 8 digits, with the same cap and the same head. One
+# reduces the 64 pixels to fewer features. The other is reversible, and keeps all 64.
 
 # %%
 import pandas as pd
@@ -94,10 +100,9 @@ order = torch.randperm(len(labels))
 x, x_test = (pixels[order] / 16).to(device).split([1400, 397])
 y, y_test = labels[order].split([1400, 397])
 
-
-
 # %% [markdown]
-# A *reversible* network is made of capped residual blocks alone, so it can be inverted, and no two inputs share their features.
+# A *reversible* network is made of capped residual blocks alone, so it can be inverted,
+# and no two inputs share their features.
 
 # %%
 depth, models = 3, {}
@@ -109,9 +114,11 @@ for name, (kind, width) in kinds.items():
     vduq.fit(model, x, y, **training)
     models[name] = model
 
+
 # %% [markdown]
-# The search starts from a held-out digit and must end a fixed distance away. It is free to choose the direction, and
-# chooses the one that changes the features least. We call the image that it finds a *twin*.
+# The search starts from a held-out digit and must end a fixed distance away. It is free
+# to choose the direction, and chooses the one that changes the features least. We call
+# the image that it finds a *twin*.
 
 
 # %%
@@ -143,7 +150,9 @@ twins = {name: find_twin(model.features, original) for name, model in models.ite
 
 # %% mystnb={"figure": {"caption": "A held-out digit, and the image at a fixed distance from it whose features are closest to its own, for each model.", "name": "proposition-twins"}, "image": {"alt": "A handwritten digit, and two images of noise."}} tags=["hide-input"]
 images, axes = plots.panels(3, height=2.6)
-for panel, (name, image) in zip(axes, ({"Original": original} | twins).items(), strict=True):
+for panel, (name, image) in zip(
+    axes, ({"Original": original} | twins).items(), strict=True
+):
     panel.imshow(image.view(8, 8).cpu(), cmap="gray_r")
     panel.set(title=name, xlabel="column", ylabel="row")
 
@@ -162,19 +171,22 @@ table = pd.DataFrame(rows).T
 table.round(3)
 
 # %% [markdown]
-# The twins lie {glue:text}`distance:.0f` from the original; no two training digits are more than
-# {glue:text}`diameter:.1f` apart. The *stretch* is the distance between features over that between inputs. For the
-# reducing model the search brings it to {glue:text}`stretch_reducing:.0e`. The model gives the noise the digit's own
+# The twins lie {glue:text}`distance:.0f` from the original; no two training digits are
+# more than {glue:text}`diameter:.1f` apart. The *stretch* is the distance between
+# features over that between inputs. For the reducing model the search brings it to
+# {glue:text}`stretch_reducing:.0e`. The model gives the noise the digit's own
 # prediction, with the same entropy of {glue:text}`twin_entropy_reducing:.2f`.
 #
-# On the reversible model the search fails, as it must. The stretch stops at {glue:text}`stretch_reversible:.2f`, above
-# the guaranteed $(1 - \kappa)^\text{depth}$ = {glue:text}`guarantee:.3f`, and the entropy rises from
+# On the reversible model the search fails, as it must. The stretch stops at
+# {glue:text}`stretch_reversible:.2f`, above the guaranteed $(1 - \kappa)^\text{depth}$
+# = {glue:text}`guarantee:.3f`, and the entropy rises from
 # {glue:text}`entropy_reversible:.2f` to {glue:text}`twin_entropy_reversible:.2f`.
 #
 # ## What this means for vDUQ
 #
-# The failure is real, but it took a search to find. Inputs that move the same distance in *random* directions do not
-# fool the reducing model. The *AUROC* below is the chance that a shifted digit gets a higher entropy than a real one.
+# The failure is real, but it took a search to find. Inputs that move the same distance
+# in *random* directions do not fool the reducing model. The *AUROC* below is the chance
+# that a shifted digit gets a higher entropy than a real one.
 
 # %%
 directions = torch.randn(x_test.shape).to(x_test)
@@ -184,14 +196,18 @@ random_auroc = metrics.auroc(usual.entropy, strange.entropy)
 print(f"AUROC of its entropy, on shifted against held-out digits: {random_auroc:.3f}")
 
 # %% [markdown]
-# So with a network that reduces dimension, which includes every image classifier that pools, vDUQ's uncertainty is an
-# empirical property and not a theorem. High uncertainty is evidence that an input is unfamiliar. Low uncertainty is no
-# proof that it is familiar, and no defence against someone who chooses the input. The [guard](unfamiliar_inputs.ipynb) recovers much of what is lost, by also reading the layers that come before the reduction.
+# So with a network that reduces dimension, which includes every image classifier that
+# pools, vDUQ's uncertainty is an empirical property and not a theorem. High uncertainty
+# is evidence that an input is unfamiliar. Low uncertainty is no proof that it is
+# familiar, and no defence against someone who chooses the input. The
+# [guard](unfamiliar_inputs.ipynb) recovers much of what is lost, by also reading the
+# layers that come before the reduction.
 #
 # ## Things to try
 #
 # - `-p num_features 63` loses a single dimension. Is one enough for a twin?
-# - `-p spectral_bound 0.95` shrinks the reversible model's guarantee. How close can the search then come?
+# - `-p spectral_bound 0.95` shrinks the reversible model's guarantee. How close can the
+#   search then come?
 
 # %% tags=["remove-cell"]
 short = table.set_axis(["reducing", "reversible"])

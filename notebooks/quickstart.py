@@ -15,7 +15,8 @@
 # %% [markdown]
 # # Quickstart: error bars on real data
 #
-# How far will a patient's diabetes have progressed in a year, and how sure can we be? The data ship with scikit-learn: ten measurements of 442 patients {cite:p}`diabetes`.
+# How far will a patient's diabetes have progressed in a year, and how sure can we be?
+# The data ship with scikit-learn: ten measurements of 442 patients {cite:p}`diabetes`.
 #
 # In this chapter you will learn:
 #
@@ -57,7 +58,8 @@ check_parameters(
 # %% [markdown]
 # ## Fit and predict
 #
-# `VDUQRegressor` is a scikit-learn estimator. It takes the data frame in its own units, and needs no tuning.
+# `VDUQRegressor` is a scikit-learn estimator. It takes the data frame in its own units,
+# and needs no tuning.
 
 # %%
 from sklearn.datasets import load_diabetes
@@ -75,11 +77,17 @@ held = y_test.between(lower, upper).mean()
 print(f"The {coverage:.0%} intervals hold {held:.0%} of {len(y_test)} new patients.")
 
 # %% [markdown]
-# Inside is a *Gaussian process*: a model that predicts a row from similar rows, and grows unsure where there are none. The [next chapter](background.ipynb) derives it. The regressor first fits one to the columns themselves, and learns the shape of the target, so that the intervals of a skewed or positive one stay in its range. It then tries the residual network of vDUQ {cite:p}`vduq` in front, and keeps it only if validation rows show that it helps.
+# Inside is a *Gaussian process*: a model that predicts a row from similar rows, and
+# grows unsure where there are none. The [next chapter](background.ipynb) derives it.
+# The regressor first fits one to the columns themselves, and learns the shape of the
+# target, so that the intervals of a skewed or positive one stay in its range. It then
+# tries the residual network of vDUQ {cite:p}`vduq` in front, and keeps it only if
+# validation rows show that it helps.
 #
 # ## Are the error bars honest?
 #
-# An interval is worth something only if it holds as many cases as it promises, at every level.
+# An interval is worth something only if it holds as many cases as it promises, at every
+# level.
 
 # %% mystnb={"figure": {"caption": "Left: each held-out patient's interval and outcome. Right: the share of outcomes inside an interval, against the share promised.", "name": "quickstart-coverage"}, "image": {"alt": "Left, outcomes scattered around a rising band of intervals. Right, observed coverage plotted against promised coverage, with the diagonal."}} tags=["hide-input"]
 from vduq import plots
@@ -87,16 +95,21 @@ from vduq import plots
 plots.use_style()
 prediction = regressor.predict_distribution(X_test)
 honesty, (left, right) = plots.panels(2, width_ratios=[2, 1])
-plots.error_bars(left, y_test, prediction.mean, lower, upper, name="progression after a year")
+plots.error_bars(
+    left, y_test, prediction.mean, lower, upper, name="progression after a year"
+)
 plots.calibration_curve(right, prediction, y_test)
 
 # %% [markdown]
-# Here {glue:text}`held:.0%` of the outcomes fall inside their {glue:text}`promised:.0%` intervals. With
-# {glue:text}`test_rows` patients, chance alone moves that figure by about {glue:text}`standard_error:.0%`.
+# Here {glue:text}`held:.0%` of the outcomes fall inside their {glue:text}`promised:.0%`
+# intervals. With {glue:text}`test_rows` patients, chance alone moves that figure by
+# about {glue:text}`standard_error:.0%`.
 #
-# The intervals are wide because these measurements say little about the outcome. The table compares the model with
-# ridge regression and with always predicting the mean. RMSE is the root mean squared error. NLL, the negative log-likelihood, scores the mean and the error
-# bar together; lower is better. On a table this small and noisy, a linear model is hard to beat.
+# The intervals are wide because these measurements say little about the outcome. The
+# table compares the model with ridge regression and with always predicting the mean.
+# RMSE is the root mean squared error. NLL, the negative log-likelihood, scores the mean
+# and the error bar together; lower is better. On a table this small and noisy, a linear
+# model is hard to beat.
 
 # %%
 from vduq.estimators import report
@@ -107,9 +120,10 @@ scores.round(2)
 # %% [markdown]
 # ## What it doesn't know
 #
-# The variance has two parts. *Noise* is the scatter between patients with the same measurements, and more data would
-# not shrink it. *Epistemic* variance is the model's own ignorance, and grows away from the training rows. To see them
-# apart, take the median patient and change only the body mass index, far past any in the data.
+# The variance has two parts. *Noise* is the scatter between patients with the same
+# measurements, and more data would not shrink it. *Epistemic* variance is the model's
+# own ignorance, and grows away from the training rows. To see them apart, take the
+# median patient and change only the body mass index, far past any in the data.
 
 # %%
 import numpy as np
@@ -126,19 +140,26 @@ left.plot(bmi, regressor.predict(patients), label="mean")
 right.plot(bmi, epistemic, label="epistemic")
 right.plot(bmi, noise, "--", label="noise")
 for panel, label in ((left, "progression after a year"), (right, "standard deviation")):
-    panel.axvspan(X_train.bmi.min(), X_train.bmi.max(), color=plots.GREY, alpha=0.1, linewidth=0)
+    panel.axvspan(
+        X_train.bmi.min(), X_train.bmi.max(), color=plots.GREY, alpha=0.1, linewidth=0
+    )
     panel.set(xlabel="body mass index", ylabel=label)
     panel.legend(loc="lower right")
 
 # %% [markdown]
-# The epistemic standard deviation is {glue:text}`epistemic_typical:.0f` at an index of 26, and
-# {glue:text}`epistemic_extreme:.0f` at 100.
+# The epistemic standard deviation is {glue:text}`epistemic_typical:.0f` at an index of
+# 26, and {glue:text}`epistemic_extreme:.0f` at 100.
 #
 # ## A failure: columns that the model ignores
 #
-# The regressor learns a scale for each column, and shrinks those that do not help to predict. A patient who is strange only in such a column then gets a confident prediction. Below, each column in turn is moved ten standard deviations from the median patient.
+# The regressor learns a scale for each column, and shrinks those that do not help to
+# predict. A patient who is strange only in such a column then gets a confident
+# prediction. Below, each column in turn is moved ten standard deviations from the
+# median patient.
 #
-# So the epistemic variance is no check for typing errors. `familiarity` is: it looks at every column, and falls below 0.05 for only 5% of ordinary rows. `why_unfamiliar` names the column to blame.
+# So the epistemic variance is no check for typing errors. `familiarity` is: it looks at
+# every column, and falls below 0.05 for only 5% of ordinary rows. `why_unfamiliar`
+# names the column to blame.
 
 # %%
 steps = pd.DataFrame(np.diag(X_train.std()), index=X.columns, columns=X.columns)
@@ -156,7 +177,12 @@ alarms.sort_values("epistemic sd")
 #
 # ### Everyday tables, against CatBoost
 #
-# These fourteen tables have categories, gaps and skewed targets. An amount is scored by the *interval score* of a 90% interval, which is its width plus a penalty for each miss, and a label by the *log loss*. Lower is better, so a ratio below 1 favours vDUQ. CatBoost {cite:p}`catboost` has its defaults and stops early, and its intervals are calibrated on held-out rows. Both train on the same 3,000 rows or fewer, over three splits.
+# These fourteen tables have categories, gaps and skewed targets. An amount is scored by
+# the *interval score* of a 90% interval, which is its width plus a penalty for each
+# miss, and a label by the *log loss*. Lower is better, so a ratio below 1 favours vDUQ.
+# CatBoost {cite:p}`catboost` has its defaults and stops early, and its intervals are
+# calibrated on held-out rows. Both train on the same 3,000 rows or fewer, over three
+# splits.
 
 # %% tags=["hide-input"]
 from vduq import experiments
@@ -169,24 +195,37 @@ print(experiments.provenance(everyday))
 tables.ratios(everyday).round(2).fillna("")
 
 # %% [markdown]
-# The defaults were chosen on other splits of the first eight tables, and there the geometric mean of the ratio is {glue:text}`tables_ratio_seen:.2f`. The last six played no part in that choice, and there it is {glue:text}`tables_ratio_unseen:.2f`. So **on a new table, expect a tie**, and a clear gain only where the target is a smooth function of its columns, as prices are. The worst ratio is {glue:text}`tables_worst_ratio:.2f`. A fit takes {glue:text}`tables_time_ratio:.1f` times as long as CatBoost's, which stops very early on a noisy target.
+# The defaults were chosen on other splits of the first eight tables, and there the
+# geometric mean of the ratio is {glue:text}`tables_ratio_seen:.2f`. The last six played
+# no part in that choice, and there it is {glue:text}`tables_ratio_unseen:.2f`. So **on
+# a new table, expect a tie**, and a clear gain only where the target is a smooth
+# function of its columns, as prices are. The worst ratio is
+# {glue:text}`tables_worst_ratio:.2f`. A fit takes {glue:text}`tables_time_ratio:.1f`
+# times as long as CatBoost's, which stops very early on a noisy target.
 #
-# `VDUQClassifier.predict_set` returns the plausible labels of each row. Its 90% sets hold the rare bad loans' label only {glue:text}`tables_loans_covered:.0%` of the time; with `per_class=True`, {glue:text}`tables_loans_covered_per_class:.0%`.
+# `VDUQClassifier.predict_set` returns the plausible labels of each row. Its 90% sets
+# hold the rare bad loans' label only {glue:text}`tables_loans_covered:.0%` of the time;
+# with `per_class=True`, {glue:text}`tables_loans_covered_per_class:.0%`.
 #
 # ### The UCI benchmarks
 #
-# The second study uses the standard splits of eight numeric sets {cite:p}`pbp`, beside four alternatives that were run here on the same splits:
+# The second study uses the standard splits of eight numeric sets {cite:p}`pbp`, beside
+# four alternatives that were run here on the same splits:
 #
 # - NGBoost {cite:p}`ngboost`, with the number of trees chosen on validation rows;
-# - an ensemble of five networks that predict a mean and a standard deviation {cite:p}`ensembles`, each with two layers
-#   of 100 units and stopped on validation rows;
-# - one such network under MC dropout {cite:p}`dropout`, with its rate chosen on validation rows;
-# - an exact Gaussian process with a length scale per column, where the set is small enough.
+# - an ensemble of five networks that predict a mean and a standard deviation
+#   {cite:p}`ensembles`, each with two layers of 100 units and stopped on validation
+#   rows;
+# - one such network under MC dropout {cite:p}`dropout`, with its rate chosen on
+#   validation rows;
+# - an exact Gaussian process with a length scale per column, where the set is small
+#   enough.
 #
-# The settings of vDUQ and of the networks were chosen on rows held out from the training part of the first split. The
-# table gives the test NLL, as mean ± standard error over splits. The last two columns are **published** figures over
-# twenty splits, under their own settings: for MC dropout from its authors' repository, and for ensembles from
-# {cite:t}`card`.
+# The settings of vDUQ and of the networks were chosen on rows held out from the
+# training part of the first split. The table gives the test NLL, as mean ± standard
+# error over splits. The last two columns are **published** figures over twenty splits,
+# under their own settings: for MC dropout from its authors' repository, and for
+# ensembles from {cite:t}`card`.
 
 # %% tags=["hide-input"]
 records = get_records("uci", scale, results_dir=results_dir)
@@ -194,32 +233,50 @@ print(experiments.provenance(records))
 uci.likelihood_table(records)
 
 # %% [markdown]
-# vDUQ has the lower mean NLL on {glue:text}`study_wins_over_ngboost` of the eight sets against NGBoost, and on {glue:text}`study_wins_over_ensemble` against the ensemble. Some gaps are within a standard error. On wine, which has many duplicated rows, the exact Gaussian process recites them, which is why its NLL is so low.
+# vDUQ has the lower mean NLL on {glue:text}`study_wins_over_ngboost` of the eight sets
+# against NGBoost, and on {glue:text}`study_wins_over_ensemble` against the ensemble.
+# Some gaps are within a standard error. On wine, which has many duplicated rows, the
+# exact Gaussian process recites them, which is why its NLL is so low.
 #
-# The second column is the same regressor without its network. The network is kept in {glue:text}`study_blocks_kept:.0%` of the fits, and lowers the NLL by {glue:text}`study_blocks_gain:.2f` on average. Nearly all of that comes from kin8nm, naval and concrete.
+# The second column is the same regressor without its network. The network is kept in
+# {glue:text}`study_blocks_kept:.0%` of the fits, and lowers the NLL by
+# {glue:text}`study_blocks_gain:.2f` on average. Nearly all of that comes from kin8nm,
+# naval and concrete.
 #
-# Next are vDUQ's error, the coverage of its 90% intervals, and the CPU time of a fit on one thread. Coverage runs from
-# {glue:text}`study_lowest_coverage:.1%` to {glue:text}`study_highest_coverage:.1%`.
+# Next are vDUQ's error, the coverage of its 90% intervals, and the CPU time of a fit on
+# one thread. Coverage runs from {glue:text}`study_lowest_coverage:.1%` to
+# {glue:text}`study_highest_coverage:.1%`.
 
 # %% tags=["hide-input"]
 headings = {"rmse": "RMSE", "coverage": "90% coverage", "fit_seconds": "CPU seconds"}
-experiments.summarise(records, headings, spread="sem", digits=2).xs("vduq", level="method").loc[list(uci.UCI_SETS)]
+experiments.summarise(records, headings, spread="sem", digits=2).xs(
+    "vduq", level="method"
+).loc[list(uci.UCI_SETS)]
 
 # %% [markdown]
-# For classification, the study compares `VDUQClassifier` with scikit-learn's gradient boosting, stopped early on
-# validation rows. vDUQ has the lower NLL on {glue:text}`study_wins_over_boosting` of the three sets, and is within 0.01 on the others.
+# For classification, the study compares `VDUQClassifier` with scikit-learn's gradient
+# boosting, stopped early on validation rows. vDUQ has the lower NLL on
+# {glue:text}`study_wins_over_boosting` of the three sets, and is within 0.01 on the
+# others.
 
 # %% tags=["hide-input"]
-headings = {"accuracy": "accuracy", "nll": "NLL", "calibration_error": "calibration error"}
-experiments.summarise(records, headings, spread="sem").loc[list(uci.CLASSIFICATION_SETS)]
+headings = {
+    "accuracy": "accuracy",
+    "nll": "NLL",
+    "calibration_error": "calibration error",
+}
+experiments.summarise(records, headings, spread="sem").loc[
+    list(uci.CLASSIFICATION_SETS)
+]
 
 # %% [markdown]
 # ## Things to try
 #
 # - Run [your own table](your_data.ipynb) through the same steps with one command.
-# - `-p seed 1`, then 2 and 3: how much does the held-out coverage move from split to split?
-# - Hold out a third set of rows and call `regressor.calibrate` on it. The intervals then cover as promised on average,
-#   even if the model is wrong.
+# - `-p seed 1`, then 2 and 3: how much does the held-out coverage move from split to
+#   split?
+# - Hold out a third set of rows and call `regressor.calibrate` on it. The intervals
+#   then cover as promised on average, even if the model is wrong.
 
 # %% tags=["remove-cell"]
 record(

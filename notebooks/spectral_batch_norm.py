@@ -15,7 +15,9 @@
 # %% [markdown]
 # # Spectral batch normalisation
 #
-# You have capped how far every convolution of a network can stretch a distance. Is the network capped? Not if it has batch normalisation, which can undo the cap entirely. This chapter checks Section 3.1 of the paper {cite:p}`vduq`.
+# You have capped how far every convolution of a network can stretch a distance. Is the
+# network capped? Not if it has batch normalisation, which can undo the cap entirely.
+# This chapter checks Section 3.1 of the paper {cite:p}`vduq`.
 #
 # In this chapter you will learn:
 #
@@ -58,12 +60,15 @@ check_parameters(
 # %% [markdown]
 # ## Equation 1
 #
-# In evaluation mode, batch normalisation multiplies channel $i$ by $\gamma_i / \sqrt{v_i + \epsilon}$ and adds a
-# constant, where $v_i$ is the running variance. That is a diagonal map, so its Lipschitz constant is its largest entry:
+# In evaluation mode, batch normalisation multiplies channel $i$ by
+# $\gamma_i / \sqrt{v_i + \epsilon}$ and adds a constant, where $v_i$ is the running
+# variance. That is a diagonal map, so its Lipschitz constant is its largest entry:
 #
 # $$\Lambda = \max_i \frac{|\gamma_i|}{\sqrt{v_i + \epsilon}}.$$
 #
-# To check it, we need the true stretch of a layer, its *operator norm*. For an affine layer that is the largest singular value of its Jacobian, the matrix of all its derivatives.
+# To check it, we need the true stretch of a layer, its *operator norm*. For an affine
+# layer that is the largest singular value of its Jacobian, the matrix of all its
+# derivatives.
 
 # %%
 import numpy as np
@@ -100,9 +105,10 @@ print(f"Equation 1: {formula:.4f}. Singular value: {measured:.4f}.")
 # %% [markdown]
 # ## How batch normalisation undoes a cap
 #
-# Shrink a convolution, and the variance of its output shrinks too. The next batch-norm layer divides by the root of
-# that variance, and so restores whatever was taken away. The remedy is to divide every $\gamma_i$ by $\max(1,
-# \Lambda/\kappa)$, which caps that layer at $\kappa$ as well.
+# Shrink a convolution, and the variance of its output shrinks too. The next batch-norm
+# layer divides by the root of that variance, and so restores whatever was taken away.
+# The remedy is to divide every $\gamma_i$ by $\max(1, \Lambda/\kappa)$, which caps that
+# layer at $\kappa$ as well.
 
 # %%
 images = 0.1 * torch.randn(256, channels, 6, 6)
@@ -123,48 +129,78 @@ both = [operator_norm(capped_pair(each, True), 6) for each in bounds]
 
 # %% mystnb={"figure": {"caption": "The norm of a convolution followed by batch normalisation, as the cap is tightened. The dot marks the chapter's `spectral_bound`.", "name": "batch-norm-undoes"}, "image": {"alt": "With only the convolution capped, the pair's norm is flat. With both layers capped it falls with the cap."}} tags=["hide-input"]
 undoing, panel = plots.panels()
-panel.loglog(bounds, only_convolution, "--o", markevery=[4], color=plots.ORANGE, label="convolution capped")
-panel.loglog(bounds, both, "-o", markevery=[4], color=plots.BLUE, label="both layers capped")
+panel.loglog(
+    bounds,
+    only_convolution,
+    "--o",
+    markevery=[4],
+    color=plots.ORANGE,
+    label="convolution capped",
+)
+panel.loglog(
+    bounds, both, "-o", markevery=[4], color=plots.BLUE, label="both layers capped"
+)
 panel.set(xlabel="cap on each layer", ylabel="norm of the pair")
 legend = panel.legend()
 
 # %% [markdown]
-# With the convolution alone capped at $\kappa$ = {glue:text}`bound:g`, the pair stretches by
-# {glue:text}`pair_convolution:.1f`. With both capped it stretches by {glue:text}`pair_both:.1f`, and can never exceed
-# $\kappa^2$.
+# With the convolution alone capped at $\kappa$ = {glue:text}`bound:g`, the pair
+# stretches by {glue:text}`pair_convolution:.1f`. With both capped it stretches by
+# {glue:text}`pair_both:.1f`, and can never exceed $\kappa^2$.
 #
 # ## Why a reshaped kernel gives the wrong norm
 #
-# PyTorch's `spectral_norm` flattens a kernel into a matrix with one row per output channel. That matrix maps *one*
-# patch to *one* output pixel. But patches overlap, so a convolution uses each input pixel up to $k^2$ times, and its
-# norm can be up to $k$ times the matrix's {cite:p}`gouk`. vduq iterates on the convolution itself, at the image's size.
+# PyTorch's `spectral_norm` flattens a kernel into a matrix with one row per output
+# channel. That matrix maps *one* patch to *one* output pixel. But patches overlap, so a
+# convolution uses each input pixel up to $k^2$ times, and its norm can be up to $k$
+# times the matrix's {cite:p}`gouk`. vduq iterates on the convolution itself, at the
+# image's size.
 
 # %% mystnb={"figure": {"caption": "The true norm of a convolution after each method has been asked to normalise it to 1.", "name": "batch-norm-reshaped"}, "image": {"alt": "The true norm against the image size. It stays at 1 with vduq and grows beyond 1 when the reshaped kernel is normalised."}} tags=["hide-input"]
 sizes, true_norms = [1, 2, 4, 8, 12], {}
-for name, weights in {"random kernel": convolution.weight.data, "blur": torch.ones_like(convolution.weight)}.items():
+for name, weights in {
+    "random kernel": convolution.weight.data,
+    "blur": torch.ones_like(convolution.weight),
+}.items():
     layer = nn.Conv2d(channels, channels, kernel_size, padding="same", bias=False)
     layer.weight.data = 10 * weights
-    ours = [operator_norm(constrain(layer, 1.0, torch.zeros(1, channels, size, size)), size) for size in sizes]
+    ours = [
+        operator_norm(constrain(layer, 1.0, torch.zeros(1, channels, size, size)), size)
+        for size in sizes
+    ]
     layer.weight.data = weights / torch.linalg.matrix_norm(weights.flatten(1), 2)
-    true_norms[name] = {"reshaped kernel": [operator_norm(layer, size) for size in sizes], "vduq": ours}
+    true_norms[name] = {
+        "reshaped kernel": [operator_norm(layer, size) for size in sizes],
+        "vduq": ours,
+    }
 
 reshaping, axes = plots.panels(2, sharey=True)
 for panel, (name, curves) in zip(axes, true_norms.items(), strict=True):
-    panel.plot(sizes, curves["reshaped kernel"], "--o", color=plots.ORANGE, label="reshaped kernel")
+    panel.plot(
+        sizes,
+        curves["reshaped kernel"],
+        "--o",
+        color=plots.ORANGE,
+        label="reshaped kernel",
+    )
     panel.plot(sizes, curves["vduq"], "-o", color=plots.BLUE, label="vduq")
-    panel.set(xlabel="pixels on the image's side", ylabel="true norm", title=name.capitalize())
+    panel.set(
+        xlabel="pixels on the image's side", ylabel="true norm", title=name.capitalize()
+    )
     panel.label_outer()
 legend = axes[0].legend()
 
 # %% [markdown]
-# On the largest image, a layer that was meant to have norm 1 has norm {glue:text}`reshaped_random:.2f` with a random
-# kernel and {glue:text}`reshaped_blur:.2f` with a blur. Such factors multiply from layer to layer.
+# On the largest image, a layer that was meant to have norm 1 has norm
+# {glue:text}`reshaped_random:.2f` with a random kernel and
+# {glue:text}`reshaped_blur:.2f` with a blur. Such factors multiply from layer to layer.
 #
 # ## Inside trained networks
 #
-# The paper's Figure 5 pools $\Lambda$ over the batch-norm layers of unconstrained softmax networks. It reports that 95%
-# exceed 1, and that they reach about 12. Here is the same picture from the [CIFAR-10](cifar10.ipynb) study, whose
-# stored networks are far smaller than the paper's, and train for a few epochs with another optimiser.
+# The paper's Figure 5 pools $\Lambda$ over the batch-norm layers of unconstrained
+# softmax networks. It reports that 95% exceed 1, and that they reach about 12. Here is
+# the same picture from the [CIFAR-10](cifar10.ipynb) study, whose stored networks are
+# far smaller than the paper's, and train for a few epochs with another optimiser.
 
 # %% mystnb={"figure": {"caption": "The paper's Figure 5 from our networks (left), and the norms of their convolutions (right). Each dot is a layer of one network. The dotted lines are 1 and the cap of 3.", "name": "batch-norm-constants"}, "image": {"alt": "Strip plots of the Lipschitz constants of batch-norm layers and convolutions, for softmax and three versions of vDUQ."}} tags=["hide-input"]
 methods = ["softmax", "vduq_free", "vduq_convolutions", "vduq"]
@@ -179,7 +215,9 @@ print(experiments.provenance(records))
 constants, axes = plots.panels(2, sharex=True, sharey=True)
 for panel, kind in zip(axes, ("batch_norm", "convolution"), strict=True):
     values = {
-        cifar10.NAMES[method]: experiments.stacked(records, f"{kind}_constants", "table1", method)
+        cifar10.NAMES[method]: experiments.stacked(
+            records, f"{kind}_constants", "table1", method
+        )
         for method in methods
     }
     plots.named_dots(panel, values, name="", log_scale=True, size=4)
@@ -190,35 +228,51 @@ for panel, kind in zip(axes, ("batch_norm", "convolution"), strict=True):
     panel.label_outer()
 
 # %% [markdown]
-# In our `book`-scale softmax networks only {glue:text}`study_share_softmax:.0%` of the batch-norm layers exceed 1, so
-# the published picture does not carry over to this scale. Their convolutions have grown large, and batch normalisation
-# shrinks the result. What does carry over is the mechanism. Once the convolutions are capped, batch normalisation makes
-# up the difference, and the share rises to {glue:text}`study_share_vduq_convolutions:.0%`.
+# In our `book`-scale softmax networks only {glue:text}`study_share_softmax:.0%` of the
+# batch-norm layers exceed 1, so the published picture does not carry over to this
+# scale. Their convolutions have grown large, and batch normalisation shrinks the
+# result. What does carry over is the mechanism. Once the convolutions are capped, batch
+# normalisation makes up the difference, and the share rises to
+# {glue:text}`study_share_vduq_convolutions:.0%`.
 #
 # (batch-norm-ablation)=
 # ## Does it matter for uncertainty?
 #
-# The paper caps the convolutions only, and finds that the gain in detecting SVHN's house numbers is gone. The table repeats that experiment (mean ± standard deviation over seeds). *AUROC* is the chance that an unfamiliar image gets a higher entropy than a familiar one.
+# The paper caps the convolutions only, and finds that the gain in detecting SVHN's
+# house numbers is gone. The table repeats that experiment (mean ± standard deviation
+# over seeds). *AUROC* is the chance that an unfamiliar image gets a higher entropy than
+# a familiar one.
 #
-# One thing besides the cap differs. As in the paper, a capped batch-norm layer averages its statistics with a momentum of 0.01, and a free one with 0.1. In a run of eight epochs that may matter as much as the cap.
+# One thing besides the cap differs. As in the paper, a capped batch-norm layer averages
+# its statistics with a momentum of 0.01, and a free one with 0.1. In a run of eight
+# epochs that may matter as much as the cap.
 
 # %% tags=["hide-input"]
-headings = {"accuracy": "accuracy", "auroc_svhn_entropy": "AUROC, SVHN", "auroc_cifar100_entropy": "AUROC, CIFAR-100"}
+headings = {
+    "accuracy": "accuracy",
+    "auroc_svhn_entropy": "AUROC, SVHN",
+    "auroc_cifar100_entropy": "AUROC, CIFAR-100",
+}
 ablation = experiments.summarise(records, headings).loc["table1"].loc[methods]
-ablation["published AUROC, SVHN"] = pd.Series({method: cifar10.PUBLISHED[method][1] for method in methods})
+ablation["published AUROC, SVHN"] = pd.Series(
+    {method: cifar10.PUBLISHED[method][1] for method in methods}
+)
 ablation.rename(cifar10.NAMES)
 
 # %% [markdown]
-# At `book` scale it does not matter. The four AUROCs lie within the spread between seeds, so these runs neither confirm
-# nor rule out the paper's gain of about 0.03. The figure above suggests why they are so alike. A convolution's scale is
-# cancelled by the normalisation that follows it, and with the convolutions capped only {glue:text}`study_over_cap:.0%`
-# of the batch-norm layers exceed 3, by a factor of at most {glue:text}`study_excess:.1f`. So the cap hardly changes
-# what this shallow network can compute.
+# At `book` scale it does not matter. The four AUROCs lie within the spread between
+# seeds, so these runs neither confirm nor rule out the paper's gain of about 0.03. The
+# figure above suggests why they are so alike. A convolution's scale is cancelled by the
+# normalisation that follows it, and with the convolutions capped only
+# {glue:text}`study_over_cap:.0%` of the batch-norm layers exceed 3, by a factor of at
+# most {glue:text}`study_excess:.1f`. So the cap hardly changes what this shallow
+# network can compute.
 #
 # ## A failure: the cap holds only in evaluation mode
 #
-# In training, the layer divides by the *batch's* standard deviation, while the cap was computed from the running one. A
-# batch with little variance is stretched far beyond the cap.
+# In training, the layer divides by the *batch's* standard deviation, while the cap was
+# computed from the running one. A batch with little variance is stretched far beyond
+# the cap.
 
 # %%
 layer = capped_pair(spectral_bound, batch_norm=True)[1]
@@ -230,17 +284,22 @@ for mode in ("eval", "train"):
 print({mode: round(gain, 1) for mode, gain in gains.items()})
 
 # %% [markdown]
-# `predict` always runs in evaluation mode, so predictions keep the bound. After capping a network that is already
-# trained, call `refresh_batch_norm`, or the running variances are those of the old weights.
+# `predict` always runs in evaluation mode, so predictions keep the bound. After capping
+# a network that is already trained, call `refresh_batch_norm`, or the running variances
+# are those of the old weights.
 #
 # ## Things to try
 #
 # - `-p kernel_size 1`: the patches no longer overlap. Do the two norms agree?
 # - `-p kernel_size 7`: how close does the blur come to the limit of $k$?
-# - `-p spectral_bound 0.5` makes the pair a contraction, but only if both layers are capped.
+# - `-p spectral_bound 0.5` makes the pair a contraction, but only if both layers are
+#   capped.
 
 # %% tags=["remove-cell"]
-study = {method: experiments.stacked(records, "batch_norm_constants", "table1", method) for method in methods}
+study = {
+    method: experiments.stacked(records, "batch_norm_constants", "table1", method)
+    for method in methods
+}
 record(
     bound=spectral_bound,
     formula_error=abs(formula - measured) / measured,
@@ -249,13 +308,18 @@ record(
         "random": true_norms["random kernel"]["reshaped kernel"][-1],
         "blur": true_norms["blur"]["reshaped kernel"][-1],
     },
-    ours_error=max(abs(value - 1) for curves in true_norms.values() for value in curves["vduq"]),
+    ours_error=max(
+        abs(value - 1) for curves in true_norms.values() for value in curves["vduq"]
+    ),
     gain=gains,
     study_share={method: (values > 1).mean() for method, values in study.items()},
     study_over_cap=(study["vduq_convolutions"] > 3).mean(),
     study_excess=study["vduq_convolutions"].max() / 3,
     study_auroc={
-        method: experiments.stacked(records, "auroc_svhn_entropy", "table1", method).mean() for method in methods
+        method: experiments.stacked(
+            records, "auroc_svhn_entropy", "table1", method
+        ).mean()
+        for method in methods
     },
 )
 record_figures(undoing=undoing, reshaping=reshaping, constants=constants)

@@ -15,7 +15,9 @@
 # %% [markdown]
 # # Toy regression: between and beyond the data
 #
-# A curve has been measured on two stretches of the line. What should a model say about the gap between them, and about everything outside? This chapter redraws Figures 1, 4 and 6 of the paper {cite:p}`vduq`.
+# A curve has been measured on two stretches of the line. What should a model say about
+# the gap between them, and about everything outside? This chapter redraws Figures 1, 4
+# and 6 of the paper {cite:p}`vduq`.
 #
 # In this chapter you will learn:
 #
@@ -64,9 +66,11 @@ check_parameters(
 # %% [markdown]
 # ## vDUQ
 #
-# The data are the paper's: a sum of 30 cosines on $[-7, -3]$ and $[3, 7]$, with noise of standard deviation 0.05. So
-# is the model: four residual blocks of 128 units, and 20 inducing points. The authors' code trains for 500 epochs at a
-# constant rate. This chapter is at a smaller scale: 200 epochs, with a *one-cycle* schedule, in which the learning rate rises and then falls.
+# The data are the paper's: a sum of 30 cosines on $[-7, -3]$ and $[3, 7]$, with noise
+# of standard deviation 0.05. So is the model: four residual blocks of 128 units, and 20
+# inducing points. The authors' code trains for 500 epochs at a constant rate. This
+# chapter is at a smaller scale: 200 epochs, with a *one-cycle* schedule, in which the
+# learning rate rises and then falls.
 
 # %%
 import pandas as pd
@@ -83,7 +87,9 @@ torch.manual_seed(seed)
 x, y = datasets.sinusoid(n_points, noise=0.05)
 
 # %% [markdown]
-# Three steps make a model: build the network, put the head on it, and train. `spectral_bound` caps each layer's largest singular value, which is the most by which the layer can stretch a distance.
+# Three steps make a model: build the network, put the head on it, and train.
+# `spectral_bound` caps each layer's largest singular value, which is the most by which
+# the layer can stretch a distance.
 
 # %%
 head = {"num_inducing": num_inducing, "kernel": kernel, "init": "paper"}
@@ -99,15 +105,18 @@ def train_vduq(x, y):
 
 model = train_vduq(x, y)
 
+
 # %% [markdown]
 # ## Two kinds of ensemble
 #
-# A deep ensemble {cite:p}`ensembles` trains several networks from different starting weights, and reads their
-# disagreement as uncertainty. In the paper's Figure 1 the members minimise squared error. In the other common kind,
-# each member also predicts a standard deviation. That output is trained only where there are data, so it measures
+# A deep ensemble {cite:p}`ensembles` trains several networks from different starting
+# weights, and reads their disagreement as uncertainty. In the paper's Figure 1 the
+# members minimise squared error. In the other common kind, each member also predicts a
+# standard deviation. That output is trained only where there are data, so it measures
 # noise, and means nothing elsewhere.
 #
-# The members have vDUQ's network without the cap. They need only half its epochs to fit the data better than it does.
+# The members have vDUQ's network without the cap. They need only half its epochs to fit
+# the data better than it does.
 
 
 # %%
@@ -130,14 +139,24 @@ line = torch.linspace(-15, 15, 601)[:, None]
 bands, axes = plots.panels(3, height=3.4, sharey=True)
 for panel, (name, each) in zip(axes, models.items(), strict=True):
     plots.regression_band(panel, line, each.predict(line), data=(x, y), title=name)
-    panel.plot(line, datasets.sinusoid_function(line), ":", color=plots.GREY, linewidth=1, label="truth")
+    panel.plot(
+        line,
+        datasets.sinusoid_function(line),
+        ":",
+        color=plots.GREY,
+        linewidth=1,
+        label="truth",
+    )
     panel.set_ylim(-18, 12)
     panel.label_outer()
 legend = axes[-1].legend(loc="lower center", ncols=2, markerscale=3)
 
 # %% [markdown]
-# The table gives each model's root mean squared error (RMSE) on fresh points from the two clusters. Next comes its *epistemic* standard deviation (sd), which is the model's own ignorance and leaves the noise out: on the data, between the clusters ($|x| \le 1$) and far away ($|x| \ge 12$). The last
-# column is the share of the true curve inside the band, one unit or more from the data.
+# The table gives each model's root mean squared error (RMSE) on fresh points from the
+# two clusters. Next comes its *epistemic* standard deviation (sd), which is the model's
+# own ignorance and leaves the noise out: on the data, between the clusters
+# ($|x| \le 1$) and far away ($|x| \ge 12$). The last column is the share of the true
+# curve inside the band, one unit or more from the data.
 
 # %% tags=["hide-input"]
 scores = {name: toy.score_sinusoid(each, 0.05, seed) for name, each in models.items()}
@@ -151,20 +170,25 @@ headings = {
 pd.DataFrame(scores).T[list(headings)].rename(columns=headings).round(2)
 
 # %% [markdown]
-# At $x = -15$ the squared-error ensemble is wrong by {glue:text}`ensemble_error_at_left_end:.1f`, with a standard
-# deviation of {glue:text}`ensemble_std_at_left_end:.1f`. Its members are ReLU networks, and all continue the slope of
-# the last data that they saw. vDUQ's standard deviation goes from {glue:text}`vduq_std_on_data:.2f` on the data to
-# {glue:text}`vduq_std_far:.2f` far away, where that of its prior is {glue:text}`vduq_prior_std:.2f`.
+# At $x = -15$ the squared-error ensemble is wrong by
+# {glue:text}`ensemble_error_at_left_end:.1f`, with a standard deviation of
+# {glue:text}`ensemble_std_at_left_end:.1f`. Its members are ReLU networks, and all
+# continue the slope of the last data that they saw. vDUQ's standard deviation goes from
+# {glue:text}`vduq_std_on_data:.2f` on the data to {glue:text}`vduq_std_far:.2f` far
+# away, where that of its prior is {glue:text}`vduq_prior_std:.2f`.
 #
-# Two of the paper's remarks do not carry over. vDUQ returns to its prior gradually, not right at the edge of the data:
-# one unit outside, its standard deviation is {glue:text}`vduq_std_edge:.2f`. And between the clusters it is not reliably
-# less sure than the ensemble, as the ten seeds below show.
+# Two of the paper's remarks do not carry over. vDUQ returns to its prior gradually, not
+# right at the edge of the data: one unit outside, its standard deviation is
+# {glue:text}`vduq_std_edge:.2f`. And between the clusters it is not reliably less sure
+# than the ensemble, as the ten seeds below show.
 #
 # ## Whole functions, and more noise
 #
-# A Gaussian process gives a joint distribution over any set of inputs, so `sample_latent` can draw whole functions
-# (Figure 4). The paper adds observation noise to its samples; these show the function alone. It also learns the noise
-# level apart from its own uncertainty. Figure 6 repeats the fit with noise of standard deviation 0.5.
+# A Gaussian process gives a joint distribution over any set of inputs, so
+# `sample_latent` can draw whole functions (Figure 4). The paper adds observation noise
+# to its samples; these show the function alone. It also learns the noise level apart
+# from its own uncertainty. Figure 6 repeats the fit with noise of standard deviation
+# 0.5.
 
 # %%
 draws = model.sample_latent(line, 8, generator=torch.Generator().manual_seed(seed))
@@ -176,20 +200,25 @@ noisy_model = train_vduq(*noisy_data)
 noisy_scores = toy.score_sinusoid(noisy_model, 0.5, seed)
 joint, (left, right) = plots.panels(2, sharey=True)
 plots.samples(left, line, draws, data=(x, y), title="Joint samples")
-plots.regression_band(right, line, noisy_model.predict(line), data=noisy_data, title="Noise of sd 0.5")
+plots.regression_band(
+    right, line, noisy_model.predict(line), data=noisy_data, title="Noise of sd 0.5"
+)
 right.label_outer()
 
 # %% [markdown]
-# The learned noise has standard deviation {glue:text}`noisy_noise_std:.2f` on the noisy data, and
-# {glue:text}`vduq_noise_std:.2f` on the clean data.
+# The learned noise has standard deviation {glue:text}`noisy_noise_std:.2f` on the noisy
+# data, and {glue:text}`vduq_noise_std:.2f` on the clean data.
 #
 # ## Random features against inducing points
 #
-# SNGP {cite:p}`sngp`, a rival method, approximates the Gaussian process with $D$ random cosines. That is a linear model with $D$
-# weights, and enough data pin down all of them, even for inputs where there are no data. Inducing points keep the term
-# $k(x, x) - a^\top a$ from the [background](background.ipynb) chapter, which no amount of data can shrink.
+# SNGP {cite:p}`sngp`, a rival method, approximates the Gaussian process with $D$ random
+# cosines. That is a linear model with $D$ weights, and enough data pin down all of
+# them, even for inputs where there are no data. Inducing points keep the term
+# $k(x, x) - a^\top a$ from the [background](background.ipynb) chapter, which no amount
+# of data can shrink.
 #
-# To isolate this, there is no network here. Every model has the same fixed RBF kernel, and is fitted in closed form.
+# To isolate this, there is no network here. Every model has the same fixed RBF kernel,
+# and is fitted in closed form.
 
 # %% mystnb={"figure": {"caption": "The posterior standard deviation of each approximation with 3,000 points (left), and at the middle of the gap as the data grow (right).", "name": "toy-random-features"}, "image": {"alt": "Standard deviation along the line, and against the number of training points, for an exact GP, inducing points and three sizes of random features."}} tags=["hide-input"]
 stds = {rows: toy.fixed_kernel_stds(rows, line, seed) for rows in toy.GROWING_SIZES}
@@ -204,47 +233,62 @@ middle = len(line) // 2
 starvation, (left, right) = plots.panels(2, height=3.6, sharey=True)
 for key, (label, style) in styles.items():
     left.plot(line, stds[3000][key], label=label, **style)
-    right.plot(list(stds), [by_model[key][middle] for by_model in stds.values()], marker=".", **style)
+    right.plot(
+        list(stds),
+        [by_model[key][middle] for by_model in stds.values()],
+        marker=".",
+        **style,
+    )
 left.set(xlabel="x", ylabel="posterior sd")
 right.set(xlabel="training points", xscale="log", title="At x = 0")
 legend = starvation.legend(loc="outside lower center", ncols=5)
 
 # %% [markdown]
-# With 3,000 points the exact standard deviation at $x = 0$ is {glue:text}`gap_exact:.2f`. Twenty inducing points give
-# {glue:text}`gap_inducing_20:.2f`, twenty random features {glue:text}`gap_random_20:.2f`, and SNGP's usual 1,024 give
-# {glue:text}`gap_random_1024:.2f`. The failure is real when features are few. In one dimension, a thousand are plenty.
+# With 3,000 points the exact standard deviation at $x = 0$ is
+# {glue:text}`gap_exact:.2f`. Twenty inducing points give
+# {glue:text}`gap_inducing_20:.2f`, twenty random features
+# {glue:text}`gap_random_20:.2f`, and SNGP's usual 1,024 give
+# {glue:text}`gap_random_1024:.2f`. The failure is real when features are few. In one
+# dimension, a thousand are plenty.
 #
 # (toy-seeds)=
 # ## Ten seeds, beside the paper
 #
-# The paper gives pictures of single runs. The stored study repeats this chapter's default settings (mean ± standard
-# deviation over seeds), and the [scorecard](../book/scorecard.md) turns it into verdicts.
+# The paper gives pictures of single runs. The stored study repeats this chapter's
+# default settings (mean ± standard deviation over seeds), and the
+# [scorecard](../book/scorecard.md) turns it into verdicts.
 
 # %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
-records = get_records("toy", scale, results_dir=results_dir, only=["sinusoid", "noisy_sinusoid"])
+records = get_records(
+    "toy", scale, results_dir=results_dir, only=["sinusoid", "noisy_sinusoid"]
+)
 print(experiments.provenance(records))
 experiments.summarise(records, headings, digits=2)
 
 # %% [markdown]
 # ## A failure: the prior is learned too
 #
-# vDUQ's band widens away from the data, but it need not widen *enough*. Far away it can only return to its prior, and
-# the prior's scale is a trained parameter. Here the network learns to do most of the fitting, and the prior's
-# standard deviation ends at {glue:text}`vduq_prior_std:.2f`, while the targets' is {glue:text}`target_std:.2f`. So the
-# band holds only {glue:text}`vduq_truth_covered_away:.0%` of the true curve away from the data.
+# vDUQ's band widens away from the data, but it need not widen *enough*. Far away it can
+# only return to its prior, and the prior's scale is a trained parameter. Here the
+# network learns to do most of the fitting, and the prior's standard deviation ends at
+# {glue:text}`vduq_prior_std:.2f`, while the targets' is {glue:text}`target_std:.2f`. So
+# the band holds only {glue:text}`vduq_truth_covered_away:.0%` of the true curve away
+# from the data.
 #
-# On the data it errs the other way. Twenty inducing points cannot pin down a function as rough as the Matérn-½ kernel
-# expects, and the ELBO books the remainder as noise, so the band is several times wider than the error.
+# On the data it errs the other way. Twenty inducing points cannot pin down a function
+# as rough as the Matérn-½ kernel expects, and the ELBO books the remainder as noise, so
+# the band is several times wider than the error.
 #
-# Read a rise in vDUQ's variance as a warning that an input is unfamiliar, not as a calibrated error bar for
-# extrapolation.
+# Read a rise in vDUQ's variance as a warning that an input is unfamiliar, not as a
+# calibrated error bar for extrapolation.
 #
 # ## Things to try
 #
 # - `-p kernel rbf` suits this smooth curve. Does the learned noise come closer to 0.05?
 # - `-p num_inducing 100` gives the rough kernel more to hold on to.
-# - `-p spectral_bound 0.5` leaves more of the fitting to the Gaussian process. What happens to the prior's scale?
+# - `-p spectral_bound 0.5` leaves more of the fitting to the Gaussian process. What
+#   happens to the prior's scale?
 
 # %% tags=["remove-cell"]
 record(

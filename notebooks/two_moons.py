@@ -15,12 +15,15 @@
 # %% [markdown]
 # # Two moons: confident only where the data are
 #
-# A classifier that has seen two half circles should have no opinion about a point far from both. Does it? This chapter trains the three models of the paper's Figure 3 {cite:p}`vduq`.
+# A classifier that has seen two half circles should have no opinion about a point far
+# from both. Does it? This chapter trains the three models of the paper's Figure 3
+# {cite:p}`vduq`.
 #
 # In this chapter you will learn:
 #
 # - how to train vDUQ for classification;
-# - why softmax, and even a Gaussian process on a plain network, stay sure far from the data;
+# - why softmax, and even a Gaussian process on a plain network, stay sure far from the
+#   data;
 # - how to measure the cap on a trained network;
 # - how training can fail, and what prevents it.
 #
@@ -64,13 +67,18 @@ check_parameters(
 # %% [markdown]
 # ## Three models
 #
-# A **softmax** network grows more confident with distance from its decision boundary, wherever the data are.
+# A **softmax** network grows more confident with distance from its decision boundary,
+# wherever the data are.
 #
-# A Gaussian process does the opposite: far from its inducing points it returns to its prior, where both classes are
-# equally likely. **Deep kernel learning** (DKL) puts one on a network's features. But "far" now means far in feature
-# space, and nothing stops a plain network from mapping a distant input onto the training data.
+# A Gaussian process does the opposite: far from its inducing points it returns to its
+# prior, where both classes are equally likely. **Deep kernel learning** (DKL) puts one
+# on a network's features. But "far" now means far in feature space, and nothing stops a
+# plain network from mapping a distant input onto the training data.
 #
-# **vDUQ** builds the features from residual blocks $h + g(h)$, and caps each $g$'s *Lipschitz constant*, the most by which it can stretch a distance, at $\kappa < 1$. This is called *spectral normalisation*. Every block then keeps distances within known limits:
+# **vDUQ** builds the features from residual blocks $h + g(h)$, and caps each $g$'s
+# *Lipschitz constant*, the most by which it can stretch a distance, at $\kappa < 1$.
+# This is called *spectral normalisation*. Every block then keeps distances within known
+# limits:
 #
 # $$
 # (1 - \kappa)\,\lVert h - h' \rVert \;\le\; \lVert h + g(h) - h' - g(h') \rVert \;\le\; (1 + \kappa)\,\lVert h - h' \rVert .
@@ -90,10 +98,9 @@ plots.use_style()
 torch.manual_seed(seed)
 x, y = datasets.two_moons(n_points, noise=0.1, seed=seed)
 
-
-
 # %% [markdown]
-# The two Gaussian processes have the same head. They differ only in the network below it.
+# The two Gaussian processes have the same head. They differ only in the network below
+# it.
 
 # %%
 head = {"task": "classification", "num_inducing": num_inducing, "kernel": kernel}
@@ -107,7 +114,9 @@ models = {
 }
 
 # %% [markdown]
-# One call trains any of them. We then draw each model's *entropy*, which measures how spread out its class probabilities are: 0 when it is sure, and $\log 2 = 0.69$ for a coin toss.
+# One call trains any of them. We then draw each model's *entropy*, which measures how
+# spread out its class probabilities are: 0 when it is sure, and $\log 2 = 0.69$ for a
+# coin toss.
 
 # %%
 training = {"epochs": epochs, "batch_size": 64, "lr": 0.01, "scheduler": "one_cycle"}
@@ -125,9 +134,10 @@ colour_bar = maps.colorbar(image, ax=axes, label="entropy (nats)", shrink=0.9)
 # %% [markdown]
 # ## How confident, far from the data?
 #
-# *Confidence* is the probability of the likelier class, so 0.5 means no opinion. *Far* means every point of the
-# pictured grid that is more than one unit from all training points. AUROC is the chance that such a point has higher
-# entropy than a fresh point on the moons.
+# *Confidence* is the probability of the likelier class, so 0.5 means no opinion. *Far*
+# means every point of the pictured grid that is more than one unit from all training
+# points. AUROC is the chance that such a point has higher entropy than a fresh point on
+# the moons.
 
 # %% tags=["hide-input"]
 scores = {name: toy.score_moons(model, x, seed) for name, model in models.items()}
@@ -140,13 +150,15 @@ headings = {
 pd.DataFrame(scores).T.rename(columns=headings).round(3)
 
 # %% [markdown]
-# Far from the data, the softmax network's mean confidence is {glue:text}`softmax_confidence_far:.2f`, DKL's is
-# {glue:text}`dkl_confidence_far:.2f` and vDUQ's is {glue:text}`vduq_confidence_far:.2f`. On the data vDUQ's is
-# {glue:text}`vduq_confidence_on_data:.2f`. AUROC only ranks points, so a model can score well on it and still be
-# far too sure.
+# Far from the data, the softmax network's mean confidence is
+# {glue:text}`softmax_confidence_far:.2f`, DKL's is {glue:text}`dkl_confidence_far:.2f`
+# and vDUQ's is {glue:text}`vduq_confidence_far:.2f`. On the data vDUQ's is
+# {glue:text}`vduq_confidence_on_data:.2f`. AUROC only ranks points, so a model can
+# score well on it and still be far too sure.
 #
-# The cap is enforced through a running estimate of each layer's norm, so it is worth measuring the real thing. The
-# largest Lipschitz constant among vDUQ's layers is {glue:text}`largest_constant:.3f`:
+# The cap is enforced through a running estimate of each layer's norm, so it is worth
+# measuring the real thing. The largest Lipschitz constant among vDUQ's layers is
+# {glue:text}`largest_constant:.3f`:
 
 # %%
 constants = pd.Series(lipschitz_constants(models["vDUQ"].features))
@@ -156,11 +168,13 @@ constants.to_frame("Lipschitz constant").T.round(3)
 # (moons-seeds)=
 # ## Ten seeds, beside the paper
 #
-# The paper shows one picture of each model and gives no numbers. The stored study repeats this chapter's default
-# settings over ten seeds (mean ± standard deviation). It adds vDUQ's residual network with no cap, and vDUQ trained as
-# the paper's Appendix A.1 says, with Adam at a constant 0.01. The paper names no kernel or number of epochs for this
-# problem; that row takes the 30 epochs of its predecessor {cite:p}`duq`. The last row is the same with SGD, which the appendix names for the regression instead. All rows use PyTorch's default
-# initialisation, as the authors' released code does.
+# The paper shows one picture of each model and gives no numbers. The stored study
+# repeats this chapter's default settings over ten seeds (mean ± standard deviation). It
+# adds vDUQ's residual network with no cap, and vDUQ trained as the paper's Appendix A.1
+# says, with Adam at a constant 0.01. The paper names no kernel or number of epochs for
+# this problem; that row takes the 30 epochs of its predecessor {cite:p}`duq`. The last
+# row is the same with SGD, which the appendix names for the regression instead. All
+# rows use PyTorch's default initialisation, as the authors' released code does.
 
 # %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
@@ -169,17 +183,22 @@ print(experiments.provenance(records))
 experiments.summarise(records, headings).loc["moons"]
 
 # %% [markdown]
-# At book scale, the first three rows agree with the paper. The `uncapped` row is not in the paper, and it shows that on this
-# problem the residual connections do most of the work: without any cap, the model is still unsure far from the data.
-# The cap adds a guarantee, for the blocks alone. SGD_FINDING The [scorecard](../book/scorecard.md) has the verdicts.
+# At book scale, the first three rows agree with the paper. The `uncapped` row is not in
+# the paper, and it shows that on this problem the residual connections do most of the
+# work: without any cap, the model is still unsure far from the data. The cap adds a
+# guarantee, for the blocks alone. SGD_FINDING The [scorecard](../book/scorecard.md) has
+# the verdicts.
 #
 # ## A failure: features that run away
 #
-# Adam's first steps move every weight by the full learning rate, and 128 units add those moves up. If the features
-# travel several length scales before the inducing points can follow, the kernel between them is zero, and so is its
-# gradient. The model is then stuck at its prior, which is what drags down the `vduq_constant_rate` row above.
+# Adam's first steps move every weight by the full learning rate, and 128 units add
+# those moves up. If the features travel several length scales before the inducing
+# points can follow, the kernel between them is zero, and so is its gradient. The model
+# is then stuck at its prior, which is what drags down the `vduq_constant_rate` row
+# above.
 #
-# To see it without waiting for an unlucky seed, this cell moves the features itself. `fit` notices, and warns.
+# To see it without waiting for an unlucky seed, this cell moves the features itself.
+# `fit` notices, and warns.
 
 # %%
 import copy
@@ -197,12 +216,15 @@ for warning in caught:
     print(textwrap.fill(f"Warning: {warning.message}", 88))
 
 # %% [markdown]
-# The remedy is the warm-up that `scheduler="one_cycle"` gives, or a lower learning rate.
+# The remedy is the warm-up that `scheduler="one_cycle"` gives, or a lower learning
+# rate.
 #
 # ## Things to try
 #
-# - `-p spectral_bound 0.2`: can so stiff a network still bend around the moons? `-p spectral False` removes the cap.
-# - `-p kernel matern12` decays more slowly than the RBF kernel. How far does the confident region reach?
+# - `-p spectral_bound 0.2`: can so stiff a network still bend around the moons?
+#   `-p spectral False` removes the cap.
+# - `-p kernel matern12` decays more slowly than the RBF kernel. How far does the
+#   confident region reach?
 # - `-p num_inducing 50`: does the confident region follow the data more closely?
 
 # %% tags=["remove-cell"]
@@ -212,8 +234,14 @@ record(
     data_mean=x.mean(),
     stranded_accuracy=stranded_scores["accuracy"],
     stranded_warnings=len(caught),
-    study=experiments.to_frame(records).groupby("method").confidence_far.mean().to_dict(),
-    study_accuracy=experiments.to_frame(records).groupby("method").accuracy.mean().to_dict(),
+    study=experiments.to_frame(records)
+    .groupby("method")
+    .confidence_far.mean()
+    .to_dict(),
+    study_accuracy=experiments.to_frame(records)
+    .groupby("method")
+    .accuracy.mean()
+    .to_dict(),
 )
 record_figures(maps=maps)
 

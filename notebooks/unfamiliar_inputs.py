@@ -15,7 +15,10 @@
 # %% [markdown]
 # # Unfamiliar inputs: a guard for any trained network
 #
-# A network in use will meet inputs unlike any that it was trained on, and it will answer them all the same. `vduq.guard` makes it say so. It takes a trained network, needs no labels and no training, and leaves the predictions as they are. The guard is this package's own extension, and no claim of the paper.
+# A network in use will meet inputs unlike any that it was trained on, and it will
+# answer them all the same. `vduq.guard` makes it say so. It takes a trained network,
+# needs no labels and no training, and leaves the predictions as they are. The guard is
+# this package's own extension, and no claim of the paper.
 #
 # In this chapter you will learn:
 #
@@ -57,9 +60,14 @@ check_parameters(
 # %% [markdown]
 # ## Look before the last layer
 #
-# [Proposition 1](proposition_1.ipynb) says that a network with fewer features than inputs must confuse some distant inputs. An image classifier turns 3,072 numbers into about a hundred, and training teaches it to keep only what tells the classes apart. Whatever else is strange about an image is gone before the last layer, so no head can see it.
+# [Proposition 1](proposition_1.ipynb) says that a network with fewer features than
+# inputs must confuse some distant inputs. An image classifier turns 3,072 numbers into
+# about a hundred, and training teaches it to keep only what tells the classes apart.
+# Whatever else is strange about an image is gone before the last layer, so no head can
+# see it.
 #
-# But the earlier layers still hold it, and they are computed anyway. The guard reads three things from one forward pass:
+# But the earlier layers still hold it, and they are computed anyway. The guard reads
+# three things from one forward pass:
 #
 # | Part | What it measures | What it catches |
 # |---|---|---|
@@ -67,11 +75,16 @@ check_parameters(
 # | **features** | How far the last features lie from the training rows', by their nearest neighbours {cite:p}`neighbours` and by a Gaussian for each class {cite:p}`relative` | New kinds of object |
 # | **layers** | How far each stage's mean activations lie from the training rows' {cite:p}`mahalanobis` | New textures, colours, blur and noise |
 #
-# Each vector is first scaled to unit length {cite:p}`unit_length`. Without that, an input that excites little lands in the middle of the data, and looks *more* familiar; the [CIFAR-10](cifar10.ipynb) chapter shows this. Each part is then put on one scale, by how rare its value is among ordinary rows. Their sum is the **novelty**.
+# Each vector is first scaled to unit length {cite:p}`unit_length`. Without that, an
+# input that excites little lands in the middle of the data, and looks *more* familiar;
+# the [CIFAR-10](cifar10.ipynb) chapter shows this. Each part is then put on one scale,
+# by how rare its value is among ordinary rows. Their sum is the **novelty**.
 #
 # ## Guard a trained network
 #
-# We take the CIFAR-10 chapter's small network. The guard needs some of its training images, and some ordinary *held-out* images that it was not trained on. House numbers from SVHN {cite:p}`svhn` will be the unfamiliar ones.
+# We take the CIFAR-10 chapter's small network. The guard needs some of its training
+# images, and some ordinary *held-out* images that it was not trained on. House numbers
+# from SVHN {cite:p}`svhn` will be the unfamiliar ones.
 
 # %%
 import pandas as pd
@@ -95,7 +108,8 @@ held_out, usual = sample(datasets.cifar10("test")[0], 4000).chunk(2)
 x_held_out, houses = datasets.standardise(held_out), sample(datasets.svhn()[0], 2000)
 
 # %% [markdown]
-# One call builds the guard. Its `predict` returns the network's own prediction, with two more fields.
+# One call builds the guard. Its `predict` returns the network's own prediction, with
+# two more fields.
 
 # %%
 guarded = vduq.guard(model, x_train, x_held_out, seed=seed, progress=False)
@@ -116,11 +130,16 @@ for panel, name in zip(axes, ("entropy", "novelty"), strict=True):
     panel.set(title=f"AUROC {auroc[name]:.3f}", ylabel="share of images")
 
 # %% [markdown]
-# The entropy separates the two sets with an AUROC of {glue:text}`auroc_entropy:.2f`, where 0.5 is guessing and 1 is perfect. The novelty reaches {glue:text}`auroc_novelty:.2f`.
+# The entropy separates the two sets with an AUROC of {glue:text}`auroc_entropy:.2f`,
+# where 0.5 is guessing and 1 is perfect. The novelty reaches
+# {glue:text}`auroc_novelty:.2f`.
 #
 # ## A number to act on
 #
-# A score needs a threshold. **Familiarity** supplies one: it is the share of held-out images whose novelty is at least as high. That makes it a *conformal p-value* {cite:p}`conformal_outliers`. For any network, `familiarity < 0.05` flags about 5% of the inputs that come from the same source as the held-out ones.
+# A score needs a threshold. **Familiarity** supplies one: it is the share of held-out
+# images whose novelty is at least as high. That makes it a *conformal p-value*
+# {cite:p}`conformal_outliers`. For any network, `familiarity < 0.05` flags about 5% of
+# the inputs that come from the same source as the held-out ones.
 
 # %%
 flagged = {
@@ -138,7 +157,8 @@ for name, images, found in (("CIFAR-10", usual, on_usual), ("SVHN", houses, on_h
 extremes = plots.image_rows(strips, "the most extreme is on the left")
 
 # %% [markdown]
-# A shift can be too slight to flag any one image. `drift` tests a whole batch, and returns one p-value. Here the camera has lost a fifth of its contrast.
+# A shift can be too slight to flag any one image. `drift` tests a whole batch, and
+# returns one p-value. Here the camera has lost a fifth of its contrast.
 
 # %%
 faded = 128 + 0.8 * (usual[1000:] - 128.0)
@@ -150,12 +170,19 @@ for name, found in drift.items():
     print(f"{name}: p = {found.p_value:.2g}, with {found.flagged_share:.0%} flagged")
 
 # %% [markdown]
-# `vduq.save` stores a guard with its network, and `vduq.export` writes both as one ONNX graph. The [table estimators](quickstart.ipynb) have a guard built in.
+# `vduq.save` stores a guard with its network, and `vduq.export` writes both as one ONNX
+# graph. The [table estimators](quickstart.ipynb) have a guard built in.
 #
 # (guard-study)=
 # ## Against other detectors
 #
-# The stored study guards four networks: the two small ones, a pretrained ResNet-18, and the MiniLM language model, whose unfamiliar inputs are CLINC150's out-of-scope requests {cite:p}`clinc`. The rivals come from pytorch-ood {cite:p}`pytorch_ood`, and each tunes its setting on corrupted held-out rows. The guard has one set of defaults, chosen on held-out classes and corruptions of training data. One of them, the weight of the features, was revised after a first run of this study, so these test sets are not wholly fresh.
+# The stored study guards four networks: the two small ones, a pretrained ResNet-18, and
+# the MiniLM language model, whose unfamiliar inputs are CLINC150's out-of-scope
+# requests {cite:p}`clinc`. The rivals come from pytorch-ood {cite:p}`pytorch_ood`, and
+# each tunes its setting on corrupted held-out rows. The guard has one set of defaults,
+# chosen on held-out classes and corruptions of training data. One of them, the weight
+# of the features, was revised after a first run of this study, so these test sets are
+# not wholly fresh.
 #
 # The table gives the AUROC, as a mean over three seeds.
 
@@ -168,7 +195,10 @@ means = experiments.to_frame(records).groupby("problem").mean(numeric_only=True)
 
 def by_shift(metric, detectors):
     rows = {
-        (network, shift): {name: means.loc[problem, f"{metric}_{key}_{each}"] for each, name in detectors.items()}
+        (network, shift): {
+            name: means.loc[problem, f"{metric}_{key}_{each}"]
+            for each, name in detectors.items()
+        }
         for problem, network in unfamiliar.NETWORKS.items()
         for key, shift in unfamiliar.SHIFTS.items()
     }
@@ -180,26 +210,38 @@ aurocs = by_shift("auroc", detectors)
 aurocs.round(3)
 
 # %% [markdown]
-# On every network and shift the guard is at least {glue:text}`study_least_gain:.2f` above the entropy, and it is the best of the seven in {glue:text}`study_wins` of the {glue:text}`study_cases` rows. On the small vDUQ it reaches {glue:text}`study_vduq_svhn:.3f` against SVHN, and on the small softmax network {glue:text}`study_softmax_svhn:.3f`. So **vDUQ's head adds nothing here**: the gain is the guard's, and you need not change your network to get it.
+# On every network and shift the guard is at least {glue:text}`study_least_gain:.2f`
+# above the entropy, and it is the best of the seven in {glue:text}`study_wins` of the
+# {glue:text}`study_cases` rows. On the small vDUQ it reaches
+# {glue:text}`study_vduq_svhn:.3f` against SVHN, and on the small softmax network
+# {glue:text}`study_softmax_svhn:.3f`. So **vDUQ's head adds nothing here**: the gain is
+# the guard's, and you need not change your network to get it.
 #
-# Next is the share of ordinary inputs that a detector must flag to catch 95% of the unfamiliar ones. Lower is better.
+# Next is the share of ordinary inputs that a detector must flag to catch 95% of the
+# unfamiliar ones. Lower is better.
 
 # %% tags=["hide-input"]
 by_shift("fpr", detectors).round(2)
 
 # %% [markdown]
-# Each detector's cost comes on top of the network's, in microseconds an input on one thread. [Performance](../book/performance.md) measures the guard's more carefully.
+# Each detector's cost comes on top of the network's, in microseconds an input on one
+# thread. [Performance](../book/performance.md) measures the guard's more carefully.
 
 # %% tags=["hide-input"]
 columns = {"network": "Network"} | detectors
-costs = means[[f"microseconds_{name}" for name in columns]].loc[list(unfamiliar.NETWORKS)]
+costs = means[[f"microseconds_{name}" for name in columns]].loc[
+    list(unfamiliar.NETWORKS)
+]
 costs = costs.set_axis(columns.values(), axis=1).rename(unfamiliar.NETWORKS)
 costs.rename_axis(None).round().astype(int)
 
 # %% [markdown]
 # ### What each part adds
 #
-# The table gives the AUROC that is lost when one part is left out. The layers do the work on SVHN, MNIST and blur, and the doubt on CIFAR-100, whose photographs differ only in what they show. A negative entry is the price of one sum for every kind of shift.
+# The table gives the AUROC that is lost when one part is left out. The layers do the
+# work on SVHN, MNIST and blur, and the doubt on CIFAR-100, whose photographs differ
+# only in what they show. A negative entry is the price of one sum for every kind of
+# shift.
 
 # %% tags=["hide-input"]
 parts = {f"without_{part}": part for part in ("doubt", "features", "layers")}
@@ -208,7 +250,9 @@ by_shift("auroc", parts).rsub(aurocs.Guard, axis=0).round(3)
 # %% [markdown]
 # ## A failure: familiar is not the same as right
 #
-# The guard asks whether an input is unusual, and not whether the answer is correct. An upside-down photograph has ordinary colours and textures, and often looks like some other class.
+# The guard asks whether an input is unusual, and not whether the answer is correct. An
+# upside-down photograph has ordinary colours and textures, and often looks like some
+# other class.
 
 # %%
 images, labels = (each[:2000] for each in datasets.cifar10("test"))
@@ -220,7 +264,9 @@ turned = {
 print("Accuracy {accuracy:.0%}, yet only {flagged:.0%} are flagged.".format(**turned))
 
 # %% [markdown]
-# Most of these answers are wrong, and most pass. Use the guard to catch inputs that are plainly foreign, and `drift` to watch a stream. Neither proves that a prediction is safe, and neither stops someone who chooses the input.
+# Most of these answers are wrong, and most pass. Use the guard to catch inputs that are
+# plainly foreign, and `drift` to watch a stream. Neither proves that a prediction is
+# safe, and neither stops someone who chooses the input.
 #
 # ## Things to try
 #

@@ -15,11 +15,23 @@
 # %% [markdown]
 # # Vadam's benchmarks
 #
-# The talk {cite:p}`vadam` calls Vadam faster, simpler and more robust than Bayes by Backprop {cite:p}`bbb`, and says
-# that it does not overfit where Adam does. This chapter repeats each of its supervised experiments. Read
-# [Vadam](vadam_vs_adam.ipynb) first for the method.
+# The talk {cite:p}`vadam` calls Vadam faster, simpler and more robust than Bayes by
+# Backprop {cite:p}`bbb`, and says that it does not overfit where Adam does. This
+# chapter repeats each of its supervised experiments. Read [Vadam](vadam_vs_adam.ipynb)
+# first for the method.
 #
-# It needs data: `python -m vduq data australian_split mnist`.
+# In this chapter you will learn:
+#
+# - how Vadam compares with Bayes by Backprop, and with Adam;
+# - whether it pays when you fine-tune a language model;
+# - how to split a prediction's uncertainty into noise and ignorance.
+#
+# To [rerun it](../book/rerunning.md) with other parameters:
+#
+# ```bash
+# vduq data australian_split mnist
+# papermill vadam_benchmarks.ipynb out.ipynb -p batch_size 128
+# ```
 
 # %% tags=["parameters"]
 seed: int = 0  # Fixes the weights, the draws and the batch order
@@ -51,17 +63,19 @@ check_parameters(
 # %% [markdown]
 # ## One comparison, live
 #
-# Australian has 345 credit applications to train on and 345 to test. Both methods fit a Gaussian over the weights of
-# the same network, from the same prior, with one draw a step. Bayes by Backprop (BBB) keeps a second parameter for each
-# weight and trains it with Adam. Vadam reads that variance from Adam's own scale.
+# Australian has 345 credit applications to train on and 345 to test. Both methods fit a
+# Gaussian over the weights of the same network, from the same prior, with one draw a
+# step. Bayes by Backprop (BBB) keeps a second parameter for each weight and trains it
+# with Adam. Vadam reads that variance from Adam's own scale.
 #
-# There are two ways to score the draws $s$. The usual loss averages the likelihood of each row $i$. The talk's paper
-# {cite:p}`vadam_paper` reports a *joint* loss, which averages the likelihood of the whole test set:
+# There are two ways to score the draws $s$. The usual loss averages the likelihood of
+# each row $i$. The talk's paper {cite:p}`vadam_paper` reports a *joint* loss, which
+# averages the likelihood of the whole test set:
 #
 # $$\text{usual} = -\frac1n \sum_i \log \operatorname{mean}_s p_{is}, \qquad \text{joint} = -\frac1n \log \operatorname{mean}_s \prod_i p_{is}.$$
 #
-# The joint loss is close to that of the best single draw, so it punishes a wide posterior even when the average
-# predicts well. We give both, in nats.
+# The joint loss is close to that of the best single draw, so it punishes a wide
+# posterior even when the average predicts well. We give both, in nats.
 
 # %%
 import numpy as np
@@ -71,56 +85,80 @@ from torch import nn
 
 import vduq
 from vduq import baselines, datasets, experiments, plots
-from vduq.experiments.studies import vadam_benchmarks
+from vduq.experiments.studies import fine_tuning, vadam_benchmarks
 from vduq.experiments.studies.weight_space import log_losses
 from vduq.networks import MLP
-from vduq.optim import Vadam
+from vduq.optim import Vadam, WeightPosterior
 from vduq.predictions import ClassificationPrediction
 
 plots.use_style()
 torch.manual_seed(seed)
-x, y, x_test, y_test = (torch.as_tensor(part, device=device) for part in datasets.australian_split())
-first, second = (baselines.SoftmaxNetwork.from_data(MLP(14, 64, 1).to(device), x, y) for _ in range(2))
-training = {"epochs": epochs, "batch_size": batch_size, "progress": False}
+parts = datasets.australian_split()
+x, y, x_test, y_test = (torch.as_tensor(part, device=device) for part in parts)
+networks = (MLP(14, 64, 1).to(device) for _ in range(2))
+first, second = (baselines.SoftmaxNetwork.from_data(each, x, y) for each in networks)
 
-optimizer = Vadam(first.parameters(), len(x), prior_precision=prior_precision)
-vadam = baselines.WeightPosterior(first, optimizer, passes=10)
+# %% [markdown]
+# Vadam is an optimiser, so it goes to `fit`. BBB is a model that wraps the network, and
+# trains with plain Adam.
+
+# %%
+training = {"epochs": epochs, "batch_size": batch_size, "progress": False}
+prior = {"num_data": len(x), "prior_precision": prior_precision}
+
+optimizer = Vadam(first.parameters(), **prior)
+vadam = WeightPosterior(first, optimizer, passes=10)
 vduq.fit(vadam, x, y, optimizer=optimizer, **training)
 
-backprop = baselines.BayesByBackprop(second, len(x), prior_precision=prior_precision, passes=10)
+backprop = baselines.BayesByBackprop(second, passes=10, **prior)
 vduq.fit(backprop, x, y, **training)
 
-live = {"Vadam": log_losses(vadam, x_test, y_test), "BBB": log_losses(backprop, x_test, y_test)}
+models = {"Vadam": vadam, "BBB": backprop}
+live = {name: log_losses(model, x_test, y_test) for name, model in models.items()}
 pd.DataFrame(live, index=["usual loss", "joint loss"]).T.round(2)
 
 # %% [markdown]
-# A coin toss scores 0.69. Both posteriors start as wide as the prior. Vadam's narrows as soon as it has seen some
-# gradients, while BBB's can move by only about one learning rate a step.
+# A coin toss scores 0.69. Both posteriors start as wide as the prior. Vadam's narrows
+# as soon as it has seen some gradients, while BBB's can move by only about one learning
+# rate a step.
 #
 # ## Australian: the batch size
 #
-# The stored study runs 5,000 steps at four batch sizes. In every figure below, a line is the mean over seeds, and its
-# band reaches from the worst seed to the best. At `book` scale Vadam and VOGN take one draw a step, where the published
-# runs take 16.
+# The stored study follows the authors' code: the network has one logit, and trains for
+# 16 × batch size epochs, which is about 5,600 steps. Every method is scored on ten
+# draws. In every figure below, a line is the mean over seeds, and its band reaches from
+# the worst seed to the best. At `book` scale Vadam and VOGN take one draw a step, where
+# the published runs take 16.
 
 # %% mystnb={"figure": {"caption": "The joint test loss on Australian, at four batch sizes.", "name": "vadam-australian"}, "image": {"alt": "Four panels of falling loss curves for BBB with one and sixteen draws, Vadam and VOGN."}} tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
 records = get_records("vadam_benchmarks", scale, results_dir=results_dir)
 print(experiments.provenance(records))
-frame = experiments.to_frame(records).set_index(["problem", "method", "seed"]).sort_index()
+frame = (
+    experiments.to_frame(records).set_index(["problem", "method", "seed"]).sort_index()
+)
 means = frame.groupby(["problem", "method"]).mean()
 names = {"vadam": "Vadam", "bbb": "BBB", "vogn": "VOGN", "bbb_16": "BBB, 16 draws"}
 
 australian, axes = plots.panels(4, sharey=True)
 for panel, size in zip(axes, vadam_benchmarks.BATCH_SIZES, strict=True):
     for method, name in names.items():
-        curves = experiments.stacked(records, "joint_loss", f"australian_{size}", method)
-        plots.over_seeds(panel, np.linspace(0, 5000, curves.shape[1] + 1)[1:], curves, name)
-    panel.set(xlabel="steps", ylabel="joint test loss", title=f"Batches of {size}", yscale="log")
+        curves = experiments.stacked(
+            records, "joint_loss", f"australian_{size}", method
+        )
+        plots.over_seeds(panel, size * np.arange(1, curves.shape[1] + 1), curves, name)
+    panel.set(
+        xlabel="epochs",
+        ylabel="joint test loss",
+        title=f"Batches of {size}",
+        yscale="log",
+    )
     panel.set_yticks([0.4, 0.6, 1, 2, 4], ["0.4", "0.6", "1", "2", "4"])
     panel.minorticks_off()
     panel.label_outer()
-legend = australian.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+legend = australian.legend(
+    *panel.get_legend_handles_labels(), loc="outside lower center", ncols=4
+)
 
 # %% tags=["hide-input"]
 published_bits = {
@@ -131,110 +169,184 @@ published_bits = {
 }
 rows = {}
 for method, name in names.items():
-    ours = means.loc[[(f"australian_{size}", method) for size in vadam_benchmarks.BATCH_SIZES]]
+    ours = means.loc[
+        [(f"australian_{size}", method) for size in vadam_benchmarks.BATCH_SIZES]
+    ]
     rows[name, "joint, published"] = np.log(2) * np.array(published_bits[method])
-    rows[name, "joint"], rows[name, "usual"] = ours.joint_loss.to_numpy(), ours.test_loss.to_numpy()
-pd.DataFrame(rows, index=[f"batch {size}" for size in vadam_benchmarks.BATCH_SIZES]).T.round(2)
+    rows[name, "joint"], rows[name, "usual"] = (
+        ours.joint_loss.to_numpy(),
+        ours.test_loss.to_numpy(),
+    )
+pd.DataFrame(
+    rows, index=[f"batch {size}" for size in vadam_benchmarks.BATCH_SIZES]
+).T.round(2)
+
 
 # %% [markdown]
-# The published values are one seed's, from the authors' released logs, converted from bits. The order agrees with the
-# talk's. Vadam is ahead of one-draw BBB everywhere. It also shows the talk's caveat: its joint loss is
-# {glue:text}`study_vadam_1:.2f` with batches of 1 and {glue:text}`study_vadam_128:.2f` with 128, where VOGN's is
-# {glue:text}`study_vogn_128:.2f`. Unlike the published one, it does not rise steadily in between. Both of our BBBs are
-# further from convergence than the published ones, which flatters the others. By the usual loss all the gaps are much
-# smaller.
+# AUSTRALIAN
 #
 # ## MNIST: the prior's precision
 #
-# Here the network has 400 hidden units, and the prior's precision $\lambda$ is also the posterior's at the start. The
-# `book` scale takes 1,200 steps of 100 images, where the paper takes up to 120,000.
+# Here the network has 400 hidden units, and the prior's precision $\lambda$ is also the
+# posterior's at the start. The `book` scale takes 1,200 steps of 100 images, where the
+# paper takes up to 120,000.
 #
 # ## Adult: overfitting
 #
-# The talk's nine data sets, a1a to a9a, are samples of the Adult census data. We draw seeded samples of the same sizes,
-# and test all on a9a's test rows. It gives no settings, so ours are a choice: 64 hidden units, and the same prior for
-# every method. We add Adam with early stopping on 15% of the training rows, which is what a practitioner would do.
+# The talk's nine data sets, a1a to a9a, are samples of the Adult census data. We draw
+# seeded samples of the same sizes, and test all on a9a's test rows. It gives no
+# settings, so ours are a choice: 64 hidden units, and the same prior for every method.
+# We add Adam with early stopping on 15% of the training rows, which is what a
+# practitioner would do.
 
 
 # %% mystnb={"figure": {"caption": "Left: the usual test loss on MNIST against the prior's precision. Right: the loss on Adult against the number of training rows; thin lines are the training loss.", "name": "vadam-mnist-adult"}, "image": {"alt": "Left, BBB's loss is far above Vadam's except at the highest precision. Right, Adam's test loss rises and its training loss falls as the data shrink, while Vadam's and early-stopped Adam's stay level."}} tags=["hide-input"]
 def across(family, values, method, metric):
-    return np.transpose([frame.loc[f"{family}_{value}", method][metric] for value in values])
+    return np.transpose(
+        [frame.loc[f"{family}_{value}", method][metric] for value in values]
+    )
 
 
 precisions, sizes = vadam_benchmarks.PRECISIONS[scale], vadam_benchmarks.ADULT_SIZES
 robustness, (left, right) = plots.panels(2, height=3.6)
 for method in ("vadam", "bbb"):
-    plots.over_seeds(left, precisions, across("mnist", precisions, method, "test_loss"), names[method], marker=".")
+    plots.over_seeds(
+        left,
+        precisions,
+        across("mnist", precisions, method, "test_loss"),
+        names[method],
+        marker=".",
+    )
 left.axhline(np.log(10), color=plots.GREY, linestyle=":", label="chance")
-left.set(xlabel="prior precision", ylabel="test loss", xscale="log", yscale="log", title="MNIST")
+left.set(
+    xlabel="prior precision",
+    ylabel="test loss",
+    xscale="log",
+    yscale="log",
+    title="MNIST",
+)
 styles = {
     "vadam": ("Vadam", plots.BLUE, "-"),
     "adam": ("Adam", plots.RED, "--"),
     "adam_stopped": ("Adam, stopped early", plots.GREEN, "-."),
 }
 for method, (name, colour, dashes) in styles.items():
-    plots.over_seeds(right, sizes, across("adult", sizes, method, "test_loss"), name, color=colour, linestyle=dashes)
-    right.plot(sizes, across("adult", sizes, method, "train_loss").mean(0), dashes, color=colour, linewidth=0.7)
+    plots.over_seeds(
+        right,
+        sizes,
+        across("adult", sizes, method, "test_loss"),
+        name,
+        color=colour,
+        linestyle=dashes,
+    )
+    right.plot(
+        sizes,
+        across("adult", sizes, method, "train_loss").mean(0),
+        dashes,
+        color=colour,
+        linewidth=0.7,
+    )
 right.set(xlabel="training rows", ylabel="loss", xscale="log", title="Adult")
 right.set_xticks([2000, 5000, 10_000, 30_000], ["2,000", "5,000", "10,000", "30,000"])
 right.minorticks_off()
 legends = left.legend(), right.legend()
 
 # %% [markdown]
-# On MNIST, BBB does no better than chance unless the prior is tight, and Vadam learns at every precision. But read this
-# as a fact about the *start*: with $\lambda = 0.01$ every weight begins with a standard deviation of 10. With $\lambda
-# = 100$, BBB's loss is {glue:text}`study_mnist_bbb:.2f` and Vadam's {glue:text}`study_mnist_vadam:.2f`. In your own
-# work, set `initial_precision` apart from the prior.
+# On MNIST, BBB does no better than chance unless the prior is tight, and Vadam learns
+# at every precision. But read this as a fact about the *start*: with $\lambda = 0.01$
+# every weight begins with a standard deviation of 10. With $\lambda = 100$, BBB's loss
+# is {glue:text}`study_mnist_bbb:.2f` and Vadam's {glue:text}`study_mnist_vadam:.2f`. In
+# your own work, set `initial_precision` apart from the prior.
 #
-# On Adult's smallest set, Adam's test loss is {glue:text}`study_adult_adam:.2f` and Vadam's
-# {glue:text}`study_adult_vadam:.2f`, as the talk says. Early stopping gives {glue:text}`study_adult_adam_stopped:.2f`.
-# Vadam spares you the validation rows and the stopping rule; it does not beat them.
+# On Adult's smallest set, Adam's test loss is {glue:text}`study_adult_adam:.2f` and
+# Vadam's {glue:text}`study_adult_vadam:.2f`, as the talk says. Early stopping gives
+# {glue:text}`study_adult_adam_stopped:.2f`. Vadam spares you the validation rows and
+# the stopping rule; it does not beat them.
 #
 # ## UCI regression
 #
-# Each method's prior and noise precisions are tuned on training rows alone. The `book` scale has three splits, five
-# evaluations on one validation fold, and a tenth or a fifth of the draws; the paper has twenty splits and thirty
-# evaluations on five folds. The published losses are of the joint kind, and we could check them only against the
+# Each method's prior and noise precisions are tuned on training rows alone. The `book`
+# scale has three splits, five evaluations on one validation fold, and a tenth or a
+# fifth of the draws; the paper has twenty splits and thirty evaluations on five folds.
+# The published losses are of the joint kind, and we could check them only against the
 # authors' plots. Ours are the mean ± standard error over splits.
 
 # %% tags=["hide-input"]
-regression = [each for each in records if each.configuration["problem"] in datasets.UCI_SETS]
+regression = [
+    each for each in records if each.configuration["problem"] in datasets.UCI_SETS
+]
 uci = experiments.summarise(
-    regression, {"rmse": "RMSE", "test_loss": "usual loss", "joint_loss": "joint loss"}, spread="sem", digits=2
+    regression,
+    {"rmse": "RMSE", "test_loss": "usual loss", "joint_loss": "joint loss"},
+    spread="sem",
+    digits=2,
 )
-uci["published RMSE"] = [3.58, 3.93, 6.14, 6.85, 2.79, 1.55, 0.09, 0.10, 0.00, 0.00, 4.31, 4.28, 0.65, 0.66, 2.05, 1.32]
-uci["published loss"] = [
-    2.73,
-    2.85,
-    3.24,
-    3.39,
-    2.47,
-    2.15,
-    -0.95,
-    -0.76,
-    -4.46,
-    -4.72,
-    2.88,
-    2.88,
-    1.00,
-    1.01,
-    2.41,
-    1.70,
+# For each set, BBB's and then Vadam's.
+published = {
+    "boston": ((3.58, 2.73), (3.93, 2.85)),
+    "concrete": ((6.14, 3.24), (6.85, 3.39)),
+    "energy": ((2.79, 2.47), (1.55, 2.15)),
+    "kin8nm": ((0.09, -0.95), (0.10, -0.76)),
+    "naval": ((0.00, -4.46), (0.00, -4.72)),
+    "power": ((4.31, 2.88), (4.28, 2.88)),
+    "wine": ((0.65, 1.00), (0.66, 1.01)),
+    "yacht": ((2.05, 2.41), (1.32, 1.70)),
+}
+uci[["published RMSE", "published loss"]] = [
+    published[name][method == "vadam"] for name, method in uci.index
 ]
 uci.rename(names, level="method")
 
 # %% [markdown]
-# Vadam has the lower usual loss on {glue:text}`study_uci_wins:d` of the eight sets. The [quickstart](quickstart.ipynb)
-# scores vDUQ's regressor on the same ones.
+# Vadam has the lower usual loss on {glue:text}`study_uci_wins:d` of the eight sets. The
+# [quickstart](quickstart.ipynb) scores vDUQ's regressor on the same ones.
+#
+# ## Fine-tuning a language model
+#
+# Do these optimisers pay on a modern task? A stored study fine-tunes MiniLM
+# {cite:p}`minilm` on ten examples each of 50 of CLINC150's intents {cite:p}`clinc`,
+# with AdamW, Vadam and IVON {cite:p}`ivon`. Each tries six settings on validation
+# requests, and then runs with three seeds. The posteriors average eight draws, and
+# their `num_data` is tuned, since the true count would drown the pretrained weights in
+# noise. The AUROC is that of the entropy, on requests that fit no intent.
+
+# %% tags=["hide-input"]
+# results_dir and recompute are for the study above.
+tuned = experiments.load_records("fine_tuning")
+print(experiments.provenance(tuned))
+tuned = [each for each in tuned if each.configuration["problem"] == "clinc150"]
+headings = {
+    "accuracy": "accuracy",
+    "nll": "NLL",
+    "calibration_error": "calibration error",
+    "auroc": "AUROC",
+}
+times = {"fit_seconds": "s to train", "predict_seconds": "s to predict"}
+table = experiments.summarise(tuned, headings).join(
+    experiments.summarise(tuned, times, digits=0)
+)
+table.loc["clinc150"].rename(fine_tuning.NAMES).rename_axis(None)
+
+
+# %% [markdown]
+# The three tie. The NLL is {glue:text}`study_tuned_adamw:.3f` for AdamW,
+# {glue:text}`study_tuned_vadam:.3f` for Vadam and {glue:text}`study_tuned_ivon:.3f` for
+# IVON, and the seeds differ by as much. The mean weights alone score the same as the
+# eight draws, at an eighth of the cost. **For fine-tuning, keep AdamW**, and add the
+# [guard](unfamiliar_inputs.ipynb) if you need to flag strange inputs. If you need a
+# posterior over the weights, choose IVON: Vadam did best here with almost no noise at
+# all.
 #
 # ## Noise against ignorance
 #
-# The talk opens on a street scene with two maps of doubt {cite:p}`kendall`. *Noise* (aleatoric uncertainty) would
-# remain with unlimited data. *Ignorance* (epistemic uncertainty) is the drawn networks' disagreement. Entropy splits
-# into the two: the mean entropy of the draws, plus the mutual information.
+# The talk opens on a street scene with two maps of uncertainty {cite:p}`kendall`.
+# *Noise* (aleatoric uncertainty) would remain with unlimited data. *Ignorance*
+# (epistemic uncertainty) is the drawn networks' disagreement. Entropy splits into the
+# two: the mean entropy of the draws, plus the mutual information.
 #
-# In this small version a network labels each pixel of a noisy MNIST image as background, part of a zero, or part of a
-# one. The pixel labels come from thresholding the clean image. It then meets digits that it has never seen.
+# In this small version a network labels each pixel of a noisy MNIST image as
+# background, part of a zero, or part of a one. The pixel labels come from thresholding
+# the clean image. It then meets digits that it has never seen.
 
 
 # %%
@@ -246,21 +358,33 @@ def segmentation_task(split, digits):
     return (clean + 0.3 * torch.randn_like(clean)).to(device), classes.to(device)
 
 
+# %% [markdown]
+# The network is a few dilated convolutions, so that each pixel sees the whole digit.
+
+# %%
 segmenter = nn.Sequential()
 for inputs, dilation in ((1, 1), (12, 2), (12, 4), (12, 8)):
-    segmenter.extend([nn.Conv2d(inputs, 12, 3, padding="same", dilation=dilation), nn.ReLU()])
+    segmenter.append(nn.Conv2d(inputs, 12, 3, padding="same", dilation=dilation))
+    segmenter.append(nn.ReLU())
 segmenter.append(nn.Conv2d(12, 3, 1)).to(device)
 
 noisy, classes = segmentation_task("train", [0, 1])
-optimizer = Vadam(segmenter.parameters(), len(noisy), lr=0.005, prior_precision=100, initial_precision=1000)
+precisions = {"prior_precision": 100, "initial_precision": 1000}
+optimizer = Vadam(segmenter.parameters(), len(noisy), lr=0.005, **precisions)
+summed_loss = nn.CrossEntropyLoss(reduction="sum")
 for rows in torch.randint(len(noisy), (segmentation_steps, 4)):
     optimizer.zero_grad()
     with optimizer.sample_weights():
         # An image is one row of the data, so its pixels' losses add up.
-        (nn.functional.cross_entropy(segmenter(noisy[rows]), classes[rows], reduction="sum") / len(rows)).backward()
+        (summed_loss(segmenter(noisy[rows]), classes[rows]) / len(rows)).backward()
     optimizer.step()
 
 
+# %% [markdown]
+# Thirty drawn networks give each pixel a label, its noise and its ignorance.
+
+
+# %%
 @torch.no_grad()
 def doubt_maps(images):
     draws = []
@@ -268,47 +392,70 @@ def doubt_maps(images):
         with optimizer.sample_weights():
             draws.append(segmenter(images).softmax(1).movedim(1, -1).flatten(0, 2))
     found = ClassificationPrediction.from_draws(torch.stack(draws), torch.zeros(()))
-    maps = found.probs.argmax(1), found.entropy - found.mutual_information, found.mutual_information
+    ignorance = found.mutual_information
+    maps = found.probs.argmax(1), found.entropy - ignorance, ignorance
     return [each.view_as(images) for each in maps]
 
 
-# %% mystnb={"figure": {"caption": "Four familiar test digits, then four unfamiliar ones. Predicted zeros are blue and ones orange. In the two maps, brighter is more doubt; each has its own scale.", "name": "vadam-segmentation"}, "image": {"alt": "Four strips: noisy digits, their segmentation, noise along the strokes' edges, and ignorance over the strokes of the unfamiliar digits."}}
+# %% mystnb={"figure": {"caption": "Four familiar test digits, then four unfamiliar ones. Predicted zeros are blue and ones orange. In the two maps, brighter is more doubt; each has its own scale.", "name": "vadam-segmentation"}, "image": {"alt": "Four strips: noisy digits, their segmentation, noise along the strokes' edges, and ignorance over the strokes of the unfamiliar digits."}} tags=["hide-input"]
 from matplotlib.colors import ListedColormap
 
-tests = {"familiar": segmentation_task("test", [0, 1]), "unfamiliar": segmentation_task("test", [3, 4, 5, 7])}
+tests = {
+    "familiar": segmentation_task("test", [0, 1]),
+    "unfamiliar": segmentation_task("test", [3, 4, 5, 7]),
+}
 shown = torch.cat([images[:4] for images, _ in tests.values()])
-strips = dict(zip(("input", "prediction", "noise", "ignorance"), (shown, *doubt_maps(shown)), strict=True))
-colours = {"cmap": ListedColormap(["white", plots.BLUE, plots.ORANGE]), "clim": (0, 2), "interpolation": "nearest"}
+strips = dict(
+    zip(
+        ("input", "prediction", "noise", "ignorance"),
+        (shown, *doubt_maps(shown)),
+        strict=True,
+    )
+)
+colours = {
+    "cmap": ListedColormap(["white", plots.BLUE, plots.ORANGE]),
+    "clim": (0, 2),
+    "interpolation": "nearest",
+}
 segmentation = plots.image_rows(
-    strips, "zeros and ones, then other digits", {"input": {"cmap": "gray"}, "prediction": colours}
+    strips,
+    "zeros and ones, then other digits",
+    {"input": {"cmap": "gray"}, "prediction": colours},
 )
 
-# %%
+# %% tags=["hide-input"]
 on_strokes, noise_on_edges = {}, {}
 for name, (images, truth) in tests.items():
     _, noise, ignorance = doubt_maps(images[:100])
     strokes = truth[:100, None] > 0
-    on_strokes[name] = {"noise": noise[strokes].mean().item(), "ignorance": ignorance[strokes].mean().item()}
+    on_strokes[name] = {
+        "noise": noise[strokes].mean().item(),
+        "ignorance": ignorance[strokes].mean().item(),
+    }
     nearby = nn.functional.avg_pool2d(strokes.float(), 3, stride=1, padding=1)
     edges = (nearby > 0) & (nearby < 1)
     noise_on_edges[name] = (noise[edges].mean() / noise[~edges].mean()).item()
 pd.DataFrame(on_strokes).T.round(3)
 
 # %% [markdown]
-# The table averages over the strokes of 100 test images of each kind, in nats. Ignorance is
-# {glue:text}`ignorance_ratio:.1f` times as high on the unfamiliar digits. On the familiar ones, noise is
-# {glue:text}`edge_ratio:.0f` times as high within a pixel of a stroke's edge as elsewhere.
+# The table averages over the strokes of 100 test images of each kind, in nats.
+# Ignorance is {glue:text}`ignorance_ratio:.1f` times as high on the unfamiliar digits.
+# On the familiar ones, noise is {glue:text}`edge_ratio:.0f` times as high within a
+# pixel of a stroke's edge as elsewhere.
 #
 # ## A failure: ignorance is the smaller part
 #
-# The two maps are more alike than the talk's, and noise rises on unfamiliar digits too. Even there, the network books
-# only {glue:text}`ignorance_share:.0%` of its doubt as ignorance. The rest counts as noise, which claims that more data
-# would not help. A Gaussian around one set of weights holds networks that are much alike, so they tend to be unsure
-# together. Compare ignorance between inputs; do not read its size as the value of more data.
+# The two maps are more alike than the talk's, and noise rises on unfamiliar digits too.
+# Even there, the network books only {glue:text}`ignorance_share:.0%` of its doubt as
+# ignorance. The rest counts as noise, which claims that more data would not help. A
+# Gaussian around one set of weights holds networks that are much alike, so they tend to
+# be unsure together. Compare ignorance between inputs; do not read its size as the
+# value of more data.
 #
 # ## Things to try
 #
-# - `-p batch_size 128`, and then 1 with `-p epochs 5`: which loss reacts, the usual or the joint?
+# - `-p batch_size 128`, and then 1 with `-p epochs 5`: which loss reacts, the usual or
+#   the joint?
 # - `-p prior_precision 100` starts both posteriors narrow. Does BBB catch up?
 # - `-p segmentation_steps 6000`: which of the two maps fades?
 
@@ -317,9 +464,11 @@ by_set = means.loc[list(datasets.UCI_SETS)].test_loss.unstack()
 record(
     usual={name: losses[0] for name, losses in live.items()},
     joint={name: losses[1] for name, losses in live.items()},
-    ignorance_ratio=on_strokes["unfamiliar"]["ignorance"] / on_strokes["familiar"]["ignorance"],
+    ignorance_ratio=on_strokes["unfamiliar"]["ignorance"]
+    / on_strokes["familiar"]["ignorance"],
     edge_ratio=noise_on_edges["familiar"],
-    ignorance_share=on_strokes["unfamiliar"]["ignorance"] / sum(on_strokes["unfamiliar"].values()),
+    ignorance_share=on_strokes["unfamiliar"]["ignorance"]
+    / sum(on_strokes["unfamiliar"].values()),
     study={
         f"{method}_{size}": means.joint_loss[f"australian_{size}", method]
         for method in names
@@ -327,6 +476,8 @@ record(
     },
     study_mnist=means.test_loss["mnist_100"].to_dict(),
     study_adult=means.test_loss["adult_1605"].to_dict(),
+    study_tuned=experiments.to_frame(tuned).groupby("method").nll.mean().to_dict(),
+    study_tuned_sd=experiments.to_frame(tuned).groupby("method").nll.std().max(),
     study_uci_wins=int((by_set.vadam < by_set.bbb).sum()),
 )
 record_figures(australian=australian, robustness=robustness, segmentation=segmentation)
@@ -334,21 +485,22 @@ record_figures(australian=australian, robustness=robustness, segmentation=segmen
 # %% [markdown]
 # ## Take it away
 #
-# A classifier trained with Vadam, and its two kinds of doubt.
+# A classifier trained with Vadam, and its two kinds of uncertainty.
 
 # %% tags=["take-away"]
 import torch
 
 import vduq
-from vduq.baselines import SoftmaxNetwork, WeightPosterior
+from vduq.baselines import SoftmaxNetwork
 from vduq.networks import MLP
-from vduq.optim import Vadam
+from vduq.optim import Vadam, WeightPosterior
 
 torch.manual_seed(0)
 x, y = vduq.datasets.two_moons(300)
 network = SoftmaxNetwork.from_data(MLP(2, 32, 2), x, y)
-optimizer = Vadam(network.parameters(), num_data=len(x), lr=0.02, prior_precision=1.0, initial_precision=100.0)
+optimizer = Vadam(network.parameters(), len(x), lr=0.02, initial_precision=100.0)
 model = WeightPosterior(network, optimizer)
 vduq.fit(model, x, y, optimizer=optimizer, epochs=30, batch_size=8, progress=False)
 found = model.predict([[0.0, 1.0], [3.0, 3.0]])
-print("noise:", found.entropy - found.mutual_information, "ignorance:", found.mutual_information)
+print("Noise:", found.entropy - found.mutual_information)
+print("Ignorance:", found.mutual_information)

@@ -15,7 +15,10 @@
 # %% [markdown]
 # # Exploring with weight noise
 #
-# An agent that always does what it believes best never learns whether something else is better. The usual cure is to add noise to its actions. The talk {cite:p}`vadam` offers another: train the agent with [Vadam](vadam_vs_adam.ipynb), and act with the *drawn* weights. Does that earn more reward?
+# An agent that always does what it believes best never learns whether something else is
+# better. The usual cure is to add noise to its actions. The talk {cite:p}`vadam` offers
+# another: train the agent with [Vadam](vadam_vs_adam.ipynb), and act with the *drawn*
+# weights. Does that earn more reward?
 #
 # In this chapter you will learn:
 #
@@ -43,7 +46,13 @@ results_dir: str = ""  # A folder of your own records, in place of the stored on
 recompute: bool = False  # Do the runs of the study that results_dir lacks
 
 # %% tags=["hide-cell"]
-from vduq.notebook import check_parameters, record, record_figures, require_extras, rules
+from vduq.notebook import (
+    check_parameters,
+    record,
+    record_figures,
+    require_extras,
+    rules,
+)
 
 check_parameters(
     globals(),
@@ -63,17 +72,19 @@ require_extras("rl")
 # %% [markdown]
 # ## The idea
 #
-# DDPG {cite:p}`ddpg` trains two networks. The *critic* $Q(s, a)$ learns the future reward of taking action $a$ in state
-# $s$. The *actor* $\pi_\theta(s)$ climbs the critic. With Vadam, the actor climbs the average over a Gaussian,
+# DDPG {cite:p}`ddpg` trains two networks. The *critic* $Q(s, a)$ learns the future
+# reward of taking action $a$ in state $s$. The *actor* $\pi_\theta(s)$ climbs the
+# critic. With Vadam, the actor climbs the average over a Gaussian,
 #
 # $$\max_{\mu, \sigma}\ \mathbb E_{\theta \sim N(\mu, \sigma^2)}\ \mathbb E_s\ Q(s, \pi_\theta(s)), \qquad \sigma^2 = \frac{1}{v + \sigma_\text{max}^{-2}},$$
 #
-# where $v$ is Adam's running mean of squared gradients. One draw of $\theta$ both acts and receives the gradient, and
-# there is no other noise. There is no likelihood here, so this Gaussian is not a posterior. It is a search
-# distribution, which narrows where gradients are large.
+# where $v$ is Adam's running mean of squared gradients. One draw of $\theta$ both acts
+# and receives the gradient, and there is no other noise. There is no likelihood here,
+# so this Gaussian is not a posterior. It is a search distribution, which narrows where
+# gradients are large.
 #
-# The task is to swing a pendulum upright and hold it there. Hanging still earns about −1,200 or less, and a good swing
-# better than −300.
+# The task is to swing a pendulum upright and hold it there. Hanging still earns about
+# −1,200 or less, and a good swing better than −300.
 
 # %%
 import numpy as np
@@ -91,7 +102,8 @@ settings = {"hidden": (width, width), "actor_std": 0.1, "reward_scale": 0.02}
 settings |= {"discount": 0.97, "target_rate": 0.02, "seed": seed, "device": device}
 
 # %% [markdown]
-# An *episode* is one attempt at the task, and its *return* is its total reward. Every five episodes we test each agent with its mean weights.
+# An *episode* is one attempt at the task, and its *return* is its total reward. Every
+# five episodes we test each agent with its mean weights.
 
 # %%
 agents, tests = {}, {}
@@ -111,19 +123,25 @@ for name, returns in tests.items():
 left.set(xlabel="training episodes", ylabel="return", title="Training")
 right.set(xlabel="training episodes", title="Tests")
 legend = right.legend()
-noise = torch.cat([std.flatten() for std in agents["Vadam"].optimizer.posterior_std()]) / max_std
+noise = (
+    torch.cat([std.flatten() for std in agents["Vadam"].optimizer.posterior_std()])
+    / max_std
+)
 
 # %% [markdown]
-# In this run, Adam's agent goes from {glue:text}`start:.0f` to {glue:text}`end_Adam:.0f`, and Vadam's to
-# {glue:text}`end_Vadam:.0f`. One run says little about which is better, and the pendulum's random starts supply
-# exploration for free. Note that Vadam's noise ends at {glue:text}`noise:.1%` of its limit, on average over the
-# weights. Near 100%, the gradients have been too small to narrow it, and it acts as noise of a fixed size.
+# In this run, Adam's agent goes from {glue:text}`start:.0f` to
+# {glue:text}`end_Adam:.0f`, and Vadam's to {glue:text}`end_Vadam:.0f`. One run says
+# little about which is better, and the pendulum's random starts supply exploration for
+# free. Note that Vadam's noise ends at {glue:text}`noise:.1%` of its limit, on average
+# over the weights. Near 100%, the gradients have been too small to narrow it, and it
+# acts as noise of a fixed size.
 #
 # ## HalfCheetah, beside the talk
 #
-# The talk's task is to make a simulated cheetah run. The stored study uses its networks (400 and 300 units) and the
-# settings of its paper {cite:p}`vadam_paper`, on Gymnasium's HalfCheetah-v5; the paper's v1 needs a simulator that is
-# no longer maintained. SGD and Adam do not explore at all. VadaGrad's noise can only shrink.
+# The talk's task is to make a simulated cheetah run. The stored study uses its networks
+# (400 and 300 units) and the settings of its paper {cite:p}`vadam_paper`, on
+# Gymnasium's HalfCheetah-v5; the paper's v1 needs a simulator that is no longer
+# maintained. SGD and Adam do not explore at all. VadaGrad's noise can only shrink.
 
 # %% mystnb={"figure": {"caption": "The test return of the mean actor on HalfCheetah. Lines are means over seeds, and bands reach from the worst seed to the best.", "name": "exploration-cheetah"}, "image": {"alt": "Four learning curves with wide bands, for SGD, Adam, VadaGrad and Vadam."}} tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
@@ -135,36 +153,54 @@ steps = records[0].counts["steps"]
 cheetah, panel = plots.panels(height=3.8)
 for method, name in names.items():
     returns = experiments.stacked(records, "test_returns", "half_cheetah", method)
-    plots.over_seeds(panel, np.linspace(0, steps, returns.shape[1] + 1)[1:], returns, name)
+    plots.over_seeds(
+        panel, np.linspace(0, steps, returns.shape[1] + 1)[1:], returns, name
+    )
 panel.set(xlabel="steps", ylabel="test return")
 legend = panel.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 # %% tags=["hide-input"]
-table = experiments.summarise(records, {"final_return": "ours"}, spread="sem", digits=0).loc["half_cheetah"]
+table = experiments.summarise(
+    records, {"final_return": "ours"}, spread="sem", digits=0
+).loc["half_cheetah"]
 table = table.loc[list(names)].rename(names)
-table["published in the paper"] = ["1441 ± 807", "3825 ± 1182", "3550 ± 427", "4314 ± 284"]
-table["published, the authors' repeat"] = ["2014 ± 762", "4598 ± 439", "4190 ± 350", "4158 ± 207"]
+table["published in the paper"] = [
+    "1441 ± 807",
+    "3825 ± 1182",
+    "3550 ± 427",
+    "4314 ± 284",
+]
+table["published, the authors' repeat"] = [
+    "2014 ± 762",
+    "4598 ± 439",
+    "4190 ± 350",
+    "4158 ± 207",
+]
 table
 
 # %% [markdown]
-# Values are the mean ± standard error over seeds of the last tests. The published ones come from the authors' released
-# logs, after three million steps. Ours stop at {glue:text}`study_steps:,`.
+# Values are the mean ± standard error over seeds of the last tests. The published ones
+# come from the authors' released logs, after three million steps. Ours stop at
+# {glue:text}`study_steps:,`.
 #
-# **What so short a run can show.** That each agent runs on the real task, and how much seeds differ. At `book` scale
-# most runs have not begun to learn: a cheetah that stands still earns about 0, and one that thrashes pays for its
-# effort. Vadam's mean is {glue:text}`study_vadam:.0f`, but its seeds span {glue:text}`study_range_vadam:.0f`, which is
-# more than any gap between the methods.
+# **What so short a run can show.** That each agent runs on the real task, and how much
+# seeds differ. At `book` scale most runs have not begun to learn: a cheetah that stands
+# still earns about 0, and one that thrashes pays for its effort. Vadam's mean is
+# {glue:text}`study_vadam:.0f`, but its seeds span {glue:text}`study_range_vadam:.0f`,
+# which is more than any gap between the methods.
 #
-# **What it cannot.** Which optimiser is best. The target networks follow at a rate of 0.001, so reward has had little
-# time to travel back through the critic. Even at full length, the published means separate Vadam only from SGD: in the
-# authors' own repeat, Adam with no exploration is ahead. The talk's 5264 is above both of Vadam's published means, so
-# it is not a typical run.
+# **What it cannot.** Which optimiser is best. The target networks follow at a rate of
+# 0.001, so reward has had little time to travel back through the critic. Even at full
+# length, the published means separate Vadam only from SGD: in the authors' own repeat,
+# Adam with no exploration is ahead. The talk's 5264 is above both of Vadam's published
+# means, so it is not a typical run.
 #
 # ## A failure: noise that never reaches the action
 #
-# The actor ends in $\tanh$. Once training has pushed it far into saturation, a small change of weights changes nothing,
-# and the agent has stopped exploring, whatever $\sigma$ says. The cell measures how far the drawn actions spread, in
-# states that the trained agent might meet.
+# The actor ends in $\tanh$. Once training has pushed it far into saturation, a small
+# change of weights changes nothing, and the agent has stopped exploring, whatever
+# $\sigma$ says. The cell measures how far the drawn actions spread, in states that the
+# trained agent might meet.
 
 # %%
 agent = agents["Vadam"]
@@ -182,11 +218,14 @@ print(f"In {unexplored:.0%} of those states, the action varies by under 1%.")
 #
 # - `-p seed 1`, then 2 and 3. How often does the order of the two agents change?
 # - `-p max_std 0.5` explores more. When does the noise begin to cost reward?
-# - `-p environment MountainCarContinuous-v0` pays only at the goal, so an agent that does not explore has nothing to
-#   learn from.
+# - `-p environment MountainCarContinuous-v0` pays only at the goal, so an agent that
+#   does not explore has nothing to learn from.
 
 # %% tags=["remove-cell"]
-finals = {method: experiments.stacked(records, "final_return", "half_cheetah", method) for method in names}
+finals = {
+    method: experiments.stacked(records, "final_return", "half_cheetah", method)
+    for method in names
+}
 record(
     start=tests["Adam"][0],
     end={name: returns[-1] for name, returns in tests.items()},
@@ -201,7 +240,8 @@ record_figures(live=live, cheetah=cheetah)
 # %% [markdown]
 # ## Take it away
 #
-# Weight-space exploration in any actor's loop is one `with` block around acting and the backward pass.
+# Weight-space exploration in any actor's loop is one `with` block around acting and the
+# backward pass.
 
 # %% tags=["take-away"]
 import torch

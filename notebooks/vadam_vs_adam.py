@@ -15,7 +15,10 @@
 # %% [markdown]
 # # Vadam: a posterior from a small change to Adam
 #
-# vDUQ keeps one set of weights, and puts the uncertainty in the last layer. The other route is a *posterior* over the weights themselves: a distribution that says which are plausible, given the data. That is usually costly, but the talk by {cite:t}`vadam` shows that the Adam optimiser already computes most of what it needs.
+# vDUQ keeps one set of weights, and puts the uncertainty in the last layer. The other
+# route is a *posterior* over the weights themselves: a distribution that says which are
+# plausible, given the data. That is usually costly, but the talk by {cite:t}`vadam`
+# shows that the Adam optimiser already computes most of what it needs.
 #
 # In this chapter you will learn:
 #
@@ -39,22 +42,31 @@ steps: int = 2000  # Training steps; the slower problems take a few times as man
 # %% tags=["hide-cell"]
 from vduq.notebook import check_parameters, record, record_figures, rules
 
-check_parameters(globals(), seed=rules.seed, device=rules.device, n_points=rules.at_least(2), steps=rules.at_least(100))
+check_parameters(
+    globals(),
+    seed=rules.seed,
+    device=rules.device,
+    n_points=rules.at_least(2),
+    steps=rules.at_least(100),
+)
 
 # %% [markdown]
 # ## Which is the better fit?
 #
-# With few, noisy points, many curves fit. Adam returns one of them. Bayes' rule keeps them all: start from a *prior* over
-# the weights $\theta$, and weigh each draw by how well it explains the data $\mathcal{D}$,
+# With few, noisy points, many curves fit. Adam returns one of them. Bayes' rule keeps
+# them all: start from a *prior* over the weights $\theta$, and weigh each draw by how
+# well it explains the data $\mathcal{D}$,
 #
 # $$ p(\theta \mid \mathcal{D}) = \frac{p(\mathcal{D} \mid \theta)\, p(\theta)}{\int p(\mathcal{D} \mid \theta)\, p(\theta)\, d\theta}. $$
 #
-# The integral is intractable. So take a Gaussian $q(\theta) = N(\mu, \operatorname{diag} \sigma^2)$, and maximise the
-# same kind of bound as in the [background](background.ipynb) chapter:
+# The integral is intractable. So take a Gaussian
+# $q(\theta) = N(\mu, \operatorname{diag} \sigma^2)$, and maximise the same kind of
+# bound as in the [background](background.ipynb) chapter:
 #
 # $$ \text{ELBO} = \sum_{i=1}^N \mathbb{E}_q \log p(y_i \mid x_i, \theta) - \mathrm{KL}\big(q \,\Vert\, N(0, I/\lambda)\big). $$
 #
-# Here $\lambda$ is the prior's *precision*, one over its variance. We fit a small network to a dozen points.
+# Here $\lambda$ is the prior's *precision*, one over its variance. We fit a small
+# network to a dozen points.
 
 # %%
 import copy
@@ -75,7 +87,8 @@ y = x[:, 0].sin() + 0.3 * torch.randn(n_points).to(device)
 line = torch.linspace(-4, 4, 200, device=device)[:, None]
 
 # %% [markdown]
-# In code, only the optimiser changes. `PlainNetwork` gives a module a `loss` and a `predict`.
+# In code, only the optimiser changes. `PlainNetwork` gives a module a `loss` and a
+# `predict`.
 
 # %%
 network = nn.Sequential(nn.Linear(1, 16), nn.Tanh(), nn.Linear(16, 1)).to(device)
@@ -85,8 +98,11 @@ mean = copy.deepcopy(point)
 adam = torch.optim.Adam(point.parameters(), lr=0.02)
 vadam = Vadam(mean.parameters(), num_data=n_points, lr=0.02, prior_precision=1.0)
 
+
 # %% [markdown]
-# Under `sample_weights`, the network holds a draw from Vadam's Gaussian. Before the first step, its variance is the prior's.
+# Under `sample_weights`, the network holds a draw from Vadam's Gaussian. Before the
+# first step, its variance is the prior's.
+
 
 # %%
 @torch.no_grad()
@@ -102,7 +118,11 @@ for model, optimizer in ((point, adam), (mean, vadam)):
 
 # %% mystnb={"figure": {"caption": "Networks drawn from the prior, Adam's single fit, and networks drawn from Vadam's posterior.", "name": "vadam-fits"}, "image": {"alt": "Three panels over a dozen points: wild curves, one curve through the points, and a bundle of curves around them."}} tags=["hide-input"]
 fits, axes = plots.panels(3, height=2.9, sharey=True)
-curves = {"Prior": prior_curves, "Adam": [point(line)], "Vadam": [draw_curve() for _ in range(20)]}
+curves = {
+    "Prior": prior_curves,
+    "Adam": [point(line)],
+    "Vadam": [draw_curve() for _ in range(20)],
+}
 for panel, (name, drawn) in zip(axes, curves.items(), strict=True):
     plots.samples(panel, line, drawn, data=(x, y), title=name)
     panel.set_ylim(-4, 4)
@@ -116,28 +136,44 @@ posterior = WeightPosterior(mean, vadam, passes=200)
 posterior_std = posterior.predict([[0.0], [4.0]]).epistemic_variance.sqrt()
 
 # %% [markdown]
-# The posterior's standard deviation is {glue:text}`std_centre:.2f` in the middle of the data, and
-# {glue:text}`std_edge:.2f` at the edge of the picture.
+# The posterior's standard deviation is {glue:text}`std_centre:.2f` in the middle of the
+# data, and {glue:text}`std_edge:.2f` at the edge of the picture.
 #
 # ## From the natural gradient to Vadam
 #
-# Bayes by Backprop {cite:p}`bbb` follows the ELBO's gradient in $\mu$ and $\sigma$. But a gradient step measures change
-# by Euclidean distance between parameters, and that is a poor measure for distributions.
+# Bayes by Backprop {cite:p}`bbb` follows the ELBO's gradient in $\mu$ and $\sigma$. But
+# a gradient step measures change by Euclidean distance between parameters, and that is
+# a poor measure for distributions.
 
 # %% mystnb={"figure": {"caption": "In both panels the means are 10 apart and the variances equal, so the Euclidean distance between parameters is the same.", "name": "vadam-distance"}, "image": {"alt": "Two narrow Gaussians that do not overlap, and two wide ones that mostly do."}} tags=["hide-input"]
 values = torch.linspace(-50, 60, 400)
 distances, axes = plots.panels(2, height=2.2)
 for panel, std in zip(axes, (1.5, 20.0), strict=True):
-    first, second = torch.distributions.Normal(0.0, std), torch.distributions.Normal(10.0, std)
-    panel.plot(values, first.log_prob(values).exp(), "-", values, second.log_prob(values).exp(), "--")
+    first, second = (
+        torch.distributions.Normal(0.0, std),
+        torch.distributions.Normal(10.0, std),
+    )
+    panel.plot(
+        values,
+        first.log_prob(values).exp(),
+        "-",
+        values,
+        second.log_prob(values).exp(),
+        "--",
+    )
     divergence = torch.distributions.kl_divergence(first, second)
-    panel.set(xlabel=r"$\theta$", ylabel="density", title=f"KL divergence {divergence:.2f}")
+    panel.set(
+        xlabel=r"$\theta$", ylabel="density", title=f"KL divergence {divergence:.2f}"
+    )
+
 
 # %% [markdown]
-# The *natural gradient* measures change by KL divergence instead. Locally that is the quadratic form of the Fisher
-# matrix $F = \mathbb{E}_q[\nabla \log q\, \nabla \log q^\top]$, so the step is $F^{-1}$ times the gradient. For a
-# Gaussian's mean, $F = 1/\sigma^2$: uncertain weights take larger steps. Write $1/\sigma^2 = Ns + \lambda$, and let $g$
-# and $h$ be the gradient and the Hessian's diagonal of the mean loss, at weights drawn from $q$. The natural-gradient
+# The *natural gradient* measures change by KL divergence instead. Locally that is the
+# quadratic form of the Fisher matrix
+# $F = \mathbb{E}_q[\nabla \log q\, \nabla \log q^\top]$, so the step is $F^{-1}$ times
+# the gradient. For a Gaussian's mean, $F = 1/\sigma^2$: uncertain weights take larger
+# steps. Write $1/\sigma^2 = Ns + \lambda$, and let $g$ and $h$ be the gradient and the
+# Hessian's diagonal of the mean loss, at weights drawn from $q$. The natural-gradient
 # step is then a Newton step:
 #
 # $$
@@ -147,7 +183,8 @@ for panel, std in zip(axes, (1.5, 20.0), strict=True):
 # Three approximations turn it into Adam {cite:p}`vadam_paper`:
 #
 # 1. Replace $h$ by the batch's mean of squared per-example gradients. That is **VOGN**.
-# 2. Replace that by the square of the batch's mean gradient, and divide by $\sqrt{s}$. That is **Vprop**.
+# 2. Replace that by the square of the batch's mean gradient, and divide by $\sqrt{s}$.
+#    That is **Vprop**.
 # 3. Add momentum and bias correction. That is **Vadam**.
 #
 # | | RMSprop | Vprop | Adam | Vadam |
@@ -171,8 +208,11 @@ def vadam_by_hand(gradient, mu, N, steps, lr=0.01, prior=1.0, beta1=0.9, beta2=0
         mu = mu - lr * m_hat / (s_hat.sqrt() + prior / N)  # 3. It replaces epsilon.
     return mu
 
+
 # %% [markdown]
-# With the package, a step differs from Adam's by one `with` line. Given the same noise, it ends where the lines above do.
+# With the package, a step differs from Adam's by one `with` line. Given the same noise,
+# it ends where the lines above do.
+
 
 # %%
 def take_step(optimizer, loss_of):
@@ -195,14 +235,18 @@ print(f"Largest difference from the package after 100 steps: {difference:.0e}")
 # %% [markdown]
 # ## Against an exact posterior
 #
-# A logistic regression with two weights has a posterior that a grid can hold. These are the talk's settings: two
-# Gaussian classes of 30 points, no bias, prior precision 0.01, batches of five and a learning rate of 0.01. Adam gets the
-# prior as weight decay, so it heads for the posterior's highest point: its *mode*, or MAP estimate.
+# A logistic regression with two weights has a posterior that a grid can hold. These are
+# the talk's settings: two Gaussian classes of 30 points, no bias, prior precision 0.01,
+# batches of five and a learning rate of 0.01. Adam gets the prior as weight decay, so
+# it heads for the posterior's highest point: its *mode*, or MAP estimate.
 
 # %%
 labels = (torch.arange(60, device=device) < 30).float()
 noise = torch.randn(60, 2).to(device)
-first, second = noise + noise.new_tensor([1, 5]), 2.2 * noise + noise.new_tensor([-5, 1])
+first, second = (
+    noise + noise.new_tensor([1, 5]),
+    2.2 * noise + noise.new_tensor([-5, 1]),
+)
 points = torch.where(labels[:, None] == 1, first, second)
 
 grid = datasets.grid((-5, 30), (-5, 30), steps=351).to(device)
@@ -240,34 +284,69 @@ reach = 2.2 * exact_mean.abs()
 def draw_frame(axes, frame):
     (left, right), (step, point, centre, std) = axes, frame
     for number, w in enumerate(centre + std * fixed_noise):
-        left.axline((0, 0), (-w[1], w[0]), color=plots.SKY, linewidth=0.6, label=None if number else "Vadam, draws")
-    for w, name, colour, style in ((point, "Adam", plots.RED, "--"), (centre, "Vadam", plots.BLUE, "-")):
+        left.axline(
+            (0, 0),
+            (-w[1], w[0]),
+            color=plots.SKY,
+            linewidth=0.6,
+            label=None if number else "Vadam, draws",
+        )
+    for w, name, colour, style in (
+        (point, "Adam", plots.RED, "--"),
+        (centre, "Vadam", plots.BLUE, "-"),
+    ):
         left.axline((0, 0), (-w[1], w[0]), color=colour, linestyle=style, label=name)
         right.plot(*w, "o" if name == "Vadam" else "s", color=colour, label=name)
     for label, marker in ((0, "o"), (1, "^")):
-        left.scatter(*points[labels == label].T.cpu(), marker=marker, s=14, color=plots.GREY, zorder=3)
-    left.set(xlim=(-11, 6), ylim=(-6, 9), xlabel="$x_1$", ylabel="$x_2$", title=f"Step {step:,}")
-    right.contour(*grid.T.view(2, 351, 351).cpu(), height, [0.03, 0.15, 0.4, 0.75], colors="darkgrey", linewidths=0.8)
-    right.plot(centre[0] + 2 * std[0] * circle.cos(), centre[1] + 2 * std[1] * circle.sin(), color=plots.BLUE)
+        left.scatter(
+            *points[labels == label].T.cpu(),
+            marker=marker,
+            s=14,
+            color=plots.GREY,
+            zorder=3,
+        )
+    left.set(
+        xlim=(-11, 6),
+        ylim=(-6, 9),
+        xlabel="$x_1$",
+        ylabel="$x_2$",
+        title=f"Step {step:,}",
+    )
+    right.contour(
+        *grid.T.view(2, 351, 351).cpu(),
+        height,
+        [0.03, 0.15, 0.4, 0.75],
+        colors="darkgrey",
+        linewidths=0.8,
+    )
+    right.plot(
+        centre[0] + 2 * std[0] * circle.cos(),
+        centre[1] + 2 * std[1] * circle.sin(),
+        color=plots.BLUE,
+    )
     right.plot(*exact_map, "k+", markersize=11, label="exact MAP")
     right.plot(*exact_mean, "kx", markersize=8, label="exact mean")
     right.set(xlim=(0, reach[0]), ylim=(0, reach[1]), xlabel="$w_1$", ylabel="$w_2$")
-    left.legend(loc="lower left", ncols=3, columnspacing=0.8, frameon=True, framealpha=1)
+    left.legend(
+        loc="lower left", ncols=3, columnspacing=0.8, frameon=True, framealpha=1
+    )
     right.legend(loc="upper left")
 
 
 plots.animation(draw_frame, frames, columns=2)
 
 # %% [markdown]
-# The posterior has a tail towards large weights, so its mean lies beyond its mode.
-# Adam ends {glue:text}`adam_from_mean:.1f` from that mean, and Vadam {glue:text}`vadam_from_mean:.1f`. A Gaussian
-# with independent weights cannot follow the posterior's tilt.
+# The posterior has a tail towards large weights, so its mean lies beyond its mode. Adam
+# ends {glue:text}`adam_from_mean:.1f` from that mean, and Vadam
+# {glue:text}`vadam_from_mean:.1f`. A Gaussian with independent weights cannot follow
+# the posterior's tilt.
 #
 # ## A failure: the batch size sets the variance
 #
-# The second approximation is the harmful one. Near an optimum the rows' gradients cancel, so the square of their mean
-# is smaller than the mean of their squares, by up to the batch size. Vadam then understates the curvature, and
-# overstates the variance. Linear regression shows it, because its best $\sigma$ is known exactly.
+# The second approximation is the harmful one. Near an optimum the rows' gradients
+# cancel, so the square of their mean is smaller than the mean of their squares, by up
+# to the batch size. Vadam then understates the curvature, and overstates the variance.
+# Linear regression shows it, because its best $\sigma$ is known exactly.
 
 # %%
 inputs = torch.randn(512, 5).to(device)
@@ -283,7 +362,9 @@ for size in (1, 8, 32, 128):
         model = baselines.PlainNetwork(layer, 1, task="regression")
         optimizer = kind(model.parameters(), **shared, **rates)
         training = {"epochs": max(1, steps * size // 1024), "batch_size": size}
-        vduq.fit(model, inputs, targets, optimizer=optimizer, progress=False, **training)
+        vduq.fit(
+            model, inputs, targets, optimizer=optimizer, progress=False, **training
+        )
         ratios[name][size] = (optimizer.posterior_std()[0] / best_std).mean().item()
 
 # %% mystnb={"figure": {"caption": "Each optimiser's posterior standard deviation in a linear regression, over that of the best Gaussian with independent weights.", "name": "vadam-batch"}, "image": {"alt": "Vadam's ratio rises with the batch size, and VOGN's stays near one."}} tags=["hide-input"]
@@ -295,15 +376,18 @@ panel.set_xticks(list(ratios["VOGN"]), list(ratios["VOGN"]))
 panel.set(xlabel="batch size", ylabel="sd over the exact sd", ylim=(0, None))
 legend = panel.legend()
 
+
 # %% [markdown]
-# Vadam's standard deviation is {glue:text}`ratio_vadam_1:.1f` times the exact one with batches of one row, and
-# {glue:text}`ratio_vadam_128:.1f` times with 128. VOGN's is {glue:text}`ratio_vogn_128:.1f` times with 128. The talk's
-# caveat holds: use small batches, or pay for VOGN's per-example gradients.
+# Vadam's standard deviation is {glue:text}`ratio_vadam_1:.1f` times the exact one with
+# batches of one row, and {glue:text}`ratio_vadam_128:.1f` times with 128. VOGN's is
+# {glue:text}`ratio_vogn_128:.1f` times with 128. The talk's caveat holds: use small
+# batches, or pay for VOGN's per-example gradients.
 #
 # ## Noise finds flat minima
 #
-# Noise in the weights means that the optimiser feels a blurred loss, in which narrow pits vanish. The talk shows this on
-# an example from {cite:t}`casella`, without giving the formula. We take that book's test function,
+# Noise in the weights means that the optimiser feels a blurred loss, in which narrow
+# pits vanish. The talk shows this on an example from {cite:t}`casella`, without giving
+# the formula. We take that book's test function,
 #
 # $$
 # \begin{aligned}
@@ -312,8 +396,9 @@ legend = panel.legend()
 # \end{aligned}
 # $$
 #
-# It is zero at many places, so the final value says little. What differs is *flatness*, measured here as the mean of
-# $h$ under noise of standard deviation 0.05. VadaGrad is the same idea applied to AdaGrad, with no prior.
+# It is zero at many places, so the final value says little. What differs is *flatness*,
+# measured here as the mean of $h$ under noise of standard deviation 0.05. VadaGrad is
+# the same idea applied to AdaGrad, with no prior.
 
 
 # %%
@@ -323,8 +408,10 @@ def surface(p):
     c, d = x * (10 * y).cos() - y * (10 * x).sin(), y * (20 * y).cos()
     return a.square() * b.cosh() + c.square() * d.cosh()
 
+
 # %% [markdown]
-# Every update acts on each coordinate alone, so one tensor can hold 100 independent runs.
+# Every update acts on each coordinate alone, so one tensor can hold 100 independent
+# runs.
 
 # %%
 starts = datasets.grid((-0.9, 0.9), (-0.9, 0.9), 10)
@@ -353,20 +440,26 @@ for panel, (name, end) in zip(axes, ends.items(), strict=True):
     panel.set(title=name, xlabel="x", ylabel="y", xlim=(-1, 1), ylim=(-1, 1))
     panel.label_outer()
     blurred = surface(end + 0.05 * torch.randn(500, 100, 2)).mean(0)
-    flatness[name] = {"median value": surface(end).median().item(), "median under noise": blurred.median().item()}
+    flatness[name] = {
+        "median value": surface(end).median().item(),
+        "median under noise": blurred.median().item(),
+    }
 
 # %% tags=["hide-input"]
 flatness = pd.DataFrame(flatness).T
 flatness.round(4)
 
 # %% [markdown]
-# Under noise, the median end point of gradient descent rises to {glue:text}`flat_descent:.3f`, against
-# {glue:text}`flat_vadagrad:.3f` for VadaGrad and {glue:text}`flat_vadam:.3f` for Vadam. The flattest region is
-# around the origin, where Vadam's weak prior also pulls; VadaGrad gets there with no such help.
+# Under noise, the median end point of gradient descent rises to
+# {glue:text}`flat_descent:.3f`, against {glue:text}`flat_vadagrad:.3f` for VadaGrad and
+# {glue:text}`flat_vadam:.3f` for Vadam. The flattest region is around the origin, where
+# Vadam's weak prior also pulls; VadaGrad gets there with no such help.
 #
 # ## In the trainers that you use
 #
-# In Lightning's or Hugging Face's `Trainer`, pass Vadam, Vprop or IVON as the optimiser, and add one callback. IVON {cite:p}`ivon` is Vadam's successor, whose variance does not depend on the batch size.
+# In Lightning's or Hugging Face's `Trainer`, pass Vadam, Vprop or IVON as the
+# optimiser, and add one callback. IVON {cite:p}`ivon` is Vadam's successor, whose
+# variance does not depend on the batch size.
 #
 # ```text
 # from vduq.optim.lightning import VariationalCallback
@@ -378,15 +471,25 @@ flatness.round(4)
 # )
 # ```
 #
-# The callback draws the weights for each step, so validation and checkpoints see their means. Accumulated micro-batches act as one large batch. Gradient clipping limits the step, and leaves the posterior's width alone. A setting that cannot be right, such as sharded weights, raises an error that names it.
+# The callback draws the weights for each step, so validation and checkpoints see their
+# means. Accumulated micro-batches act as one large batch. Gradient clipping limits the
+# step, and leaves the posterior's width alone. A setting that cannot be right, such as
+# sharded weights, raises an error that names it.
 #
-# The loss must be the *mean* negative log-likelihood, with no weight decay. In a loop of your own, put each micro-batch's backward pass under `sample_weights`, and set the optimiser's `max_grad_norm` in place of clipping. The [next chapter](vadam_benchmarks.ipynb) fine-tunes a language model with each optimiser.
+# The loss must be the *mean* negative log-likelihood, with no weight decay. In a loop
+# of your own, put each micro-batch's backward pass under `sample_weights`, and set the
+# optimiser's `max_grad_norm` in place of clipping. The
+# [next chapter](vadam_benchmarks.ipynb) fine-tunes a language model with each
+# optimiser.
 #
 # ## Things to try
 #
-# - `-p n_points 100`: how much does the bundle of curves tighten, inside the data and outside?
-# - Raise `batch_size` in the first fit to all the points, and watch the posterior widen.
-# - Put `vduq.optim.IVON` in the batch-size experiment. It estimates the Hessian itself, from the weight noise.
+# - `-p n_points 100`: how much does the bundle of curves tighten, inside the data and
+#   outside?
+# - Raise `batch_size` in the first fit to all the points, and watch the posterior
+#   widen.
+# - Put `vduq.optim.IVON` in the batch-size experiment. It estimates the Hessian itself,
+#   from the weight noise.
 
 # %% tags=["remove-cell"]
 record(

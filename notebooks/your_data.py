@@ -15,7 +15,9 @@
 # %% [markdown]
 # # Your data: a report on your own table
 #
-# Can vDUQ predict a column of your table, and can you trust its error bars? This chapter is a report that you can run on any CSV, TSV or Parquet file, or workbook. With no `path` it runs on scikit-learn's breast cancer data {cite:p}`wdbc`.
+# Can vDUQ predict a column of your table, and can you trust its error bars? This
+# chapter is a report that you can run on any CSV, TSV or Parquet file, or workbook.
+# With no `path` it runs on scikit-learn's breast cancer data {cite:p}`wdbc`.
 #
 # In this chapter you will learn:
 #
@@ -59,7 +61,9 @@ from vduq.notebook import check_parameters, record, record_figures, rules
 
 check_parameters(
     globals(),
-    **dict.fromkeys(["path", "target", "split_by", "predict_path", "output_dir"], rules.text),
+    **dict.fromkeys(
+        ["path", "target", "split_by", "predict_path", "output_dir"], rules.text
+    ),
     sheet=rules.text,
     **rules.table,
     task=rules.one_of("auto", "regression", "classification"),
@@ -71,15 +75,16 @@ check_parameters(
 # %% [markdown]
 # ## The table
 #
-# Gaps, text, categories and dates need no preparation. If a file is ambiguous, the run stops and names the parameter
-# that settles it. Rows without a target are left out of training, and predicted with the rest.
+# Gaps, text, categories and dates need no preparation. If a file is ambiguous, the run
+# stops and names the parameter that settles it. Rows without a target are left out of
+# training, and predicted with the rest.
 
 # %% tags=["hide-input"]
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 import vduq
-from vduq import datasets, plots, reports
+from vduq import plots, reports
 from vduq.datasets.tables import Table, read_both, require_columns
 from vduq.notebook import listed, output_path, table_options
 from vduq.reports.files import read_rows_for, write_predictions
@@ -96,7 +101,8 @@ else:
 require_columns(rows.values, listed(text_columns), "text_columns")
 
 # %% [markdown]
-# A `Question` says what to predict, and from which columns. A `PredictionReport` holds some rows out, and fits an estimator to the others.
+# A `Question` says what to predict, and from which columns. A `PredictionReport` holds
+# some rows out, and fits an estimator to the others.
 
 # %%
 asked = {"task": task, "ignore": listed(ignore), "split_by": split_by or None}
@@ -105,14 +111,19 @@ fitting = {"seed": seed, "device": device}
 report = reports.PredictionReport(question, test_fraction=test_fraction, **fitting)
 
 print(f"Task: {question.task} of {target!r} from {question.X.shape[1]} columns.")
-print(f"Rows: {(~report.held_out).sum()} to train on, {report.held_out.sum()} held out.")
+print(
+    f"Rows: {(~report.held_out).sum()} to train on, {report.held_out.sum()} held out."
+)
 for note in report.notes:
     print(note)
 
 # %% [markdown]
 # ## Held-out error
 #
-# The model stands beside a linear model on the same columns, and beside a constant. If it does not beat the constant, the columns say little about the target. If it does not beat the linear model, use that. NLL, the negative log-likelihood, scores the prediction and its uncertainty together; lower is better.
+# The model stands beside a linear model on the same columns, and beside a constant. If
+# it does not beat the constant, the columns say little about the target. If it does not
+# beat the linear model, use that. NLL, the negative log-likelihood, scores the
+# prediction and its uncertainty together; lower is better.
 
 # %%
 report.scores.round(3)
@@ -120,7 +131,10 @@ report.scores.round(3)
 # %% [markdown]
 # ## Calibration
 #
-# A model is *calibrated* if what it calls 90% likely happens nine times in ten. On the right, it then follows the diagonal, and points below it mean overconfidence. With few held-out rows, expect scatter. For a guarantee, call the estimator's `calibrate` on rows that it has not seen.
+# A model is *calibrated* if what it calls 90% likely happens nine times in ten. On the
+# right, it then follows the diagonal, and points below it mean overconfidence. With few
+# held-out rows, expect scatter. For a guarantee, call the estimator's `calibrate` on
+# rows that it has not seen.
 
 # %% mystnb={"figure": {"caption": "The held-out rows' uncertainty (left), and whether the model keeps its promises on them (right).", "name": "your-data-calibration"}, "image": {"alt": "Left, the uncertainty of held-out predictions. Right, observed against promised frequency, with the diagonal."}} tags=["hide-input"]
 calibration = report.calibration_figure()
@@ -128,7 +142,9 @@ calibration = report.calibration_figure()
 # %% [markdown]
 # ## Which columns matter
 #
-# Shuffling a column's values breaks its link to the target. The more the held-out error then rises, the more the model relies on that column. Columns that say the same thing share the credit.
+# Shuffling a column's values breaks its link to the target. The more the held-out error
+# then rises, the more the model relies on that column. Columns that say the same thing
+# share the credit.
 
 # %% mystnb={"figure": {"caption": "The columns on which the model relies most.", "name": "your-data-importance"}, "image": {"alt": "Horizontal bars of the rise in the error when each column is shuffled."}} tags=["hide-input"]
 importance = report.importance_figure()
@@ -136,7 +152,9 @@ importance = report.importance_figure()
 # %% [markdown]
 # ## The least familiar rows
 #
-# A row's *familiarity* is the share of ordinary rows that are at least as strange, so about one in twenty falls below 0.05 by chance. Look at the lowest for errors in the data, and for kinds of case of which you need more. Rows are numbered from 1.
+# A row's *familiarity* is the share of ordinary rows that are at least as strange, so
+# about one in twenty falls below 0.05 by chance. Look at the lowest for errors in the
+# data, and for kinds of case of which you need more. Rows are numbered from 1.
 
 # %%
 strangest = report.least_familiar(8)
@@ -145,7 +163,9 @@ strangest.set_axis(rows.values.index.get_indexer(strangest.index) + 1).round(3)
 # %% [markdown]
 # ## Predictions and the saved model
 #
-# The final model is refitted on every labelled row. The predictions are for the rows of `predict_path`; without one they are for your own table, most of which the model has then seen. Your cells are copied as you typed them. A rerun replaces the files.
+# The final model is refitted on every labelled row. The predictions are for the rows of
+# `predict_path`; without one they are for your own table, most of which the model has
+# then seen. Your cells are copied as you typed them. A rerun replaces the files.
 
 # %%
 final = question.fit(**fitting)
@@ -158,7 +178,8 @@ predictions = write_predictions(final, new_rows._replace(sep=","), table_file)
 print(f"Wrote {len(predictions)} predictions to {output_dir}.")
 
 # %% [markdown]
-# The model goes beside them, with the whole report as one HTML page that you can send to a colleague.
+# The model goes beside them, with the whole report as one HTML page that you can send
+# to a colleague.
 
 # %%
 folder = table_file.parent
@@ -172,7 +193,8 @@ print(f"The saved model predicts identically: {identical}.")
 # %% [markdown]
 # ## The same from the command line
 #
-# These commands run the code above, and need no notebook. `--help` lists each one's options.
+# These commands run the code above, and need no notebook. `--help` lists each one's
+# options.
 #
 # ```bash
 # vduq report sales.xlsx --target price     # writes sales.html
@@ -181,15 +203,18 @@ print(f"The saved model predicts identically: {identical}.")
 # vduq export sales.vduq                    # writes sales.onnx
 # ```
 #
-# The ONNX file needs the `export` extra to write, and only ONNX Runtime to use. It takes the raw columns by name, and returns the prediction, its interval or probabilities, and the familiarity.
+# The ONNX file needs the `export` extra to write, and only ONNX Runtime to use. It
+# takes the raw columns by name, and returns the prediction, its interval or
+# probabilities, and the familiarity.
 
 # %% [markdown]
 # ## A failure: a split that flatters
 #
-# A random split assumes that future rows will resemble these. If several rows come from one patient, shop or day, the
-# held-out rows have near twins in training, and every number above is too good. Set `split_by` to the column that
-# names the group, or to a date, and see whether the scores survive. Also `ignore` any column that is only known after
-# the target is: no uncertainty estimate can notice such a leak.
+# A random split assumes that future rows will resemble these. If several rows come from
+# one patient, shop or day, the held-out rows have near twins in training, and every
+# number above is too good. Set `split_by` to the column that names the group, or to a
+# date, and see whether the scores survive. Also `ignore` any column that is only known
+# after the target is: no uncertainty estimate can notice such a leak.
 
 # %% tags=["remove-cell"]
 record(

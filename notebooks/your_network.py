@@ -15,11 +15,16 @@
 # %% [markdown]
 # # Your network: the head on any PyTorch model
 #
-# You have a network already. The recipe for giving it vDUQ's head is always the same. Drop its last linear layer, so that it returns *features*: one vector for each row. `VDUQ.from_data` reads some training rows, and starts a Gaussian process that suits their features. `vduq.fit` trains both. The pretrained weights download from Hugging Face on first use.
+# You have a network already. The recipe for giving it vDUQ's head is always the same.
+# Drop its last linear layer, so that it returns *features*: one vector for each row.
+# `VDUQ.from_data` reads some training rows, and starts a Gaussian process that suits
+# their features. `vduq.fit` trains both. The pretrained weights download from Hugging
+# Face on first use.
 #
 # In this chapter you will learn:
 #
-# - how to fine-tune a language model with the head, from a `DataLoader` of padded batches;
+# - how to fine-tune a language model with the head, from a `DataLoader` of padded
+#   batches;
 # - how to use a pretrained image model: frozen, fine-tuned, or under a spectral cap;
 # - how to label every pixel with a small U-Net, in a loop of your own;
 # - how to save and export the result.
@@ -44,7 +49,13 @@ spectral_bound: float = 10.0  # The cap on each of the ResNet's layers
 results_dir: str = ""  # A folder of your own records, in place of the stored ones
 
 # %% tags=["hide-cell"]
-from vduq.notebook import check_parameters, record, record_figures, require_extras, rules
+from vduq.notebook import (
+    check_parameters,
+    record,
+    record_figures,
+    require_extras,
+    rules,
+)
 
 check_parameters(
     globals(),
@@ -127,6 +138,7 @@ headings = {"accuracy": "test accuracy", "nll": "test NLL", "seconds": "CPU seco
 table = experiments.summarise(records, headings).loc["clinc150"]
 table.rename(many_classes.NAMES).rename_axis(None)
 
+
 # %% [markdown]
 # ## Images: a pretrained ResNet-18
 #
@@ -165,7 +177,9 @@ frozen = vduq.VDUQ(*parts, task="classification", num_data=len(x))
 from vduq.spectral import lipschitz_constants
 
 constants = pd.Series(lipschitz_constants(resnet, x))
-is_norm = pd.Series(isinstance(resnet.get_submodule(name), nn.BatchNorm2d) for name in constants.index)
+is_norm = pd.Series(
+    isinstance(resnet.get_submodule(name), nn.BatchNorm2d) for name in constants.index
+)
 position = constants.reset_index(drop=True)
 layers, axes = plots.panels(height=2.8)
 axes.semilogy(position[~is_norm], "o", label="convolution")
@@ -212,7 +226,9 @@ for name, model in models.items():
         "accuracy": metrics.accuracy(usual, y_test),
         "NLL": metrics.nll(usual, y_test),
         "AUROC, entropy": metrics.auroc(usual.entropy, strange.entropy),
-        "AUROC, variance": metrics.auroc(usual.latent_variance, strange.latent_variance),
+        "AUROC, variance": metrics.auroc(
+            usual.latent_variance, strange.latent_variance
+        ),
     }
 results = pd.DataFrame(results).T
 results.round(3)
@@ -226,7 +242,8 @@ results.round(3)
 # AUROC is {glue:text}`variance_frozen:.2f`, against the entropy's
 # {glue:text}`entropy_frozen:.2f`. An image that excites none of the network's detectors
 # lands in the *middle* of the features, close to every inducing point. The cap is no
-# cure ({glue:text}`variance_constrained:.2f`): it suits networks that grow up under it. To flag unfamiliar inputs, use the [guard](unfamiliar_inputs.ipynb).
+# cure ({glue:text}`variance_constrained:.2f`): it suits networks that grow up under it.
+# To flag unfamiliar inputs, use the [guard](unfamiliar_inputs.ipynb).
 #
 # `constrain` also accepts ViT, ConvNeXt and BERT, and `vduq.spectral.unbounded` names
 # the layers that it leaves. Attention and layer normalisation have no global bound, so
@@ -256,6 +273,7 @@ def tiled(allowed, count):
 
 early = torch.arange(len(values)) < 1300
 images, masks = (each.to(device) for each in tiled(early & (values < 4), 400))
+
 
 # %% [markdown]
 # The network is a U-Net with one level. It returns 16 features for each pixel, along
@@ -330,7 +348,9 @@ print(f"Largest change in a probability: {reload_difference:.0e}")
 import onnxruntime
 
 vduq.export(pixels, f"{folder.name}/pixels.onnx", new_images)
-session = onnxruntime.InferenceSession(f"{folder.name}/pixels.onnx", providers=["CPUExecutionProvider"])
+session = onnxruntime.InferenceSession(
+    f"{folder.name}/pixels.onnx", providers=["CPUExecutionProvider"]
+)
 (probs,) = session.run(["probs"], {"x": shown.numpy()})
 export_difference = abs(probs - found.probs.cpu().numpy()).max()
 print(f"Largest change in a probability: {export_difference:.0e}")

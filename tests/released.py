@@ -17,20 +17,24 @@ def own_network():
 
 
 def load(path):
-    return vduq.load(path, features=own_network() if path.stem == "own-network" else None)
+    return vduq.load(path, features=own_network() if path.stem.endswith("own-network") else None)
 
 
 def answers(loaded):
     """Everything that a user reads from a model or an estimator, as plain values."""
     new = messy(3, seed=2)[0]
-    if isinstance(loaded, vduq.VDUQ):
-        values = vars(loaded.predict(ROWS if len(loaded.input_shape) == 1 else IMAGES)).values()
+    if isinstance(loaded, nn.Module):
+        values = vars(loaded.predict(IMAGES if len(loaded.input_shape or IMAGES.shape) > 1 else ROWS)).values()
     elif isinstance(loaded, vduq.VDUQRegressor):
         values = (*loaded.predict(new, return_std=True), *loaded.predict_interval(new))
     elif isinstance(loaded, vduq.VDUQClassifier):
         values = loaded.predict_proba(new), loaded.predict(new) == "dear", loaded.predict_set(new)
     else:
         values = loaded.effect(new), loaded.effect_std(new), loaded.recommend(new, 0.5) == "defer"
+    if getattr(loaded, "guard_", None) is not None:
+        values = (*values, loaded.familiarity(new))
+    if getattr(loaded, "averages_", None) is not None:
+        values = (*values, loaded.propensity(new), loaded.averages_)
     return [float(number) for value in values for number in np.ravel(value)]
 
 

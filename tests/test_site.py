@@ -2,14 +2,14 @@
 
 import re
 import shutil
-import subprocess
-import sys
 import threading
+import zipfile
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support import ROOT, lacking
 from tools import book
@@ -21,6 +21,7 @@ OFFLINE = [
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+PHONE = {"width": 390, "height": 800}
 FAULTS = """async () => {
     if (window.MathJax?.startup?.promise) await MathJax.startup.promise;
     const all = selector => [...document.querySelectorAll(selector)];
@@ -32,6 +33,8 @@ FAULTS = """async () => {
         ...(prose.textContent.match(/\\$|\\\\[a-z]+|\\{glue|\\{cite/g) ?? []).map(text => "markup in prose: " + text),
         ...all("article img").filter(image => !image.naturalWidth).map(image => "broken image: " + image.src),
         ...all("article img").filter(image => !/ /.test(image.alt)).map(image => "no alternative text: " + image.src),
+        ...all("article .cell_input pre").filter(node => innerWidth > 1000 && node.scrollWidth > node.clientWidth + 1)
+            .map(node => "code scrolls sideways: " + node.textContent.slice(0, 40)),
         ...(document.documentElement.scrollWidth > innerWidth ? ["sideways scroll"] : []),
     ];
 }"""
@@ -42,16 +45,15 @@ class QuietHandler(SimpleHTTPRequestHandler):
         pass
 
 
-def test_every_page_renders_offline_at_desktop_and_phone_widths(tmp_path):
+@contextmanager
+def browsing(site, faults):
+    """Serve the site on this machine, and yield a browser's page and the site's address."""
     chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if chromium is None:
         lacking("install Chromium, and put it on the PATH")
-    book.build(tmp_path / "site")
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=tmp_path / "site"))
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=site))
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    origin, faults, formulas = f"http://127.0.0.1:{server.server_port}/", [], 0
-
-    links = set()
+    origin = f"http://127.0.0.1:{server.server_port}/"
 
     def only_local(route):
         if route.request.url.startswith(origin):
@@ -61,27 +63,102 @@ def test_every_page_renders_offline_at_desktop_and_phone_widths(tmp_path):
             route.abort()
 
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
+        page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page(viewport=PHONE)
         page.route("**/*", only_local)
         page.on("pageerror", lambda error: faults.append(f"{page.url}: {error}"))
         page.on("console", lambda line: line.type == "error" and faults.append(f"{line.location['url']}: {line.text}"))
-        for name in re.findall(r"(?:root|file): (\S+)", (ROOT / "_toc.yml").read_text()):
-            for width in (1280, 390):
-                page.set_viewport_size({"width": width, "height": 900})
-                page.goto(f"{origin}{name}.html")
-                faults += [f"{name} at {width}: {fault}" for fault in page.evaluate(FAULTS)]
-            links |= set(page.evaluate("[...document.links].map(link => link.href.split('#')[0])"))
-            formulas += page.locator("mjx-container svg").count()
-        page.goto(f"{origin}search.html?q=Vadam")
-        page.wait_for_selector("#search-results a[href*='vadam_vs_adam']")
+        yield page, origin
     server.shutdown()
+
+
+def every_page_renders(page, origin, site):
+    faults, links, formulas = [], set(), 0
+    for name in re.findall(r"(?:root|file): (\S+)", (ROOT / "_toc.yml").read_text()):
+        page.goto(f"{origin}{name}.html")
+        for size, theme in (({"width": 1280, "height": 900}, "light"), (PHONE, "light"), (PHONE, "dark")):
+            page.set_viewport_size(size)
+            page.emulate_media(color_scheme=theme)
+            page.wait_for_selector(f"html[data-theme={theme}]", state="attached")
+            faults += [f"{name} at {size['width']}, {theme}: {fault}" for fault in page.evaluate(FAULTS)]
+        links |= set(page.evaluate("[...document.links].map(link => link.href.split('#')[0])"))
+        formulas += page.locator("mjx-container svg").count()
     local = [link.removeprefix(origin) for link in links if link.startswith(origin)]
-    faults += [f"broken link: {link}" for link in local if not (tmp_path / "site" / link).exists()]
+    faults += [f"broken link: {link}" for link in local if not (site / link).exists()]
     assert faults == [] and formulas > 50
 
 
-@pytest.mark.parametrize("page", ["README.md", "book/index.md"])
-def test_the_examples_run_outside_the_checkout(tmp_path, page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
-    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", "\n".join(examples)], cwd=tmp_path, check=True)
+def search_finds_chapters_and_methods(page, origin, site):
+    for query, address in (("Vadam", "vadam_vs_adam"), ("why_unfamiliar", "#vduq.VDUQClassifier.why_unfamiliar")):
+        page.goto(f"{origin}search.html?q={query}")
+        page.wait_for_selector(f"#search-results a[href*='{address}']")
+
+
+def the_drawers_open_and_close(page, origin, site):
+    for name, drawers in (("book/scorecard", 1), ("notebooks/two_moons", 2)):
+        page.goto(f"{origin}{name}.html")
+        toggles = page.locator("button.sidebar-toggle:visible")
+        assert toggles.count() == drawers
+        for toggle, outside in zip(toggles.all(), (385, 5), strict=False):
+            toggle.click()
+            expect(page.locator("dialog[open] a").first).to_be_in_viewport()
+            page.mouse.click(outside, 600)
+            expect(page.locator("dialog[open]")).to_have_count(0)
+
+
+def a_wide_table_keeps_its_first_column(page, origin, site):
+    for name, box in (
+        ("book/scorecard", "section section .pst-scrollable-table-container"),
+        ("notebooks/unfamiliar_inputs", ".text_html"),
+    ):
+        page.goto(f"{origin}{name}.html")
+        table = page.locator(f"article {box}").first
+        assert table.evaluate("box => (box.scrollLeft = 1000, box.scrollLeft)") > 50
+        first, last = (table.locator(f"tbody tr > :{end}-child").first.bounding_box() for end in ("first", "last"))
+        assert first["x"] >= 0 and first["x"] + first["width"] <= last["x"] < PHONE["width"]
+
+
+def a_figure_enlarges(page, origin, site):
+    page.goto(f"{origin}notebooks/two_moons.html")
+    page.locator("figure img").first.click()
+    assert page.locator("dialog[open] img").bounding_box()["width"] >= 900
+    page.get_by_role("button", name="Close", exact=True).click()
+    expect(page.locator("dialog[open]")).to_have_count(0)
+
+
+def the_animation_pauses(page, origin, site):
+    page.clock.install()
+    page.goto(f"{origin}notebooks/vadam_vs_adam.html")
+    image = page.locator("img[data-frames]")
+    page.get_by_role("button", name="Pause").click()
+    paused = image.get_attribute("src")
+    page.clock.run_for(1200)
+    assert image.get_attribute("src") == paused
+    page.get_by_role("button", name="Play", exact=True).click()
+    page.clock.run_for(1200)
+    assert image.get_attribute("src") != paused
+
+
+def the_downloads_are_whole(page, origin, site):
+    page.goto(f"{origin}book/index.html")
+    expect(page.locator(".install")).to_be_in_viewport()
+    wheel = re.fullmatch(r'pip install "vduq\[chapters\] @ (\S+)"', page.locator(".install pre").inner_text())[1]
+    assert "vduq/_stored/notebooks/two_moons.ipynb" in zipfile.ZipFile(site / wheel.removeprefix(origin)).namelist()
+    assert "{glue" not in (site / "_sources/notebooks/two_moons.ipynb").read_text(encoding="utf-8")
+
+
+def test_the_site(tmp_path):
+    """One test, so that the book is built once however the tests are shared out."""
+    faults, site = [], tmp_path / "site"
+    with browsing(site, faults) as (page, origin):
+        book.build(site)
+        for check in (
+            every_page_renders,
+            search_finds_chapters_and_methods,
+            the_drawers_open_and_close,
+            a_wide_table_keeps_its_first_column,
+            a_figure_enlarges,
+            the_downloads_are_whole,
+            the_animation_pauses,
+        ):
+            check(page, origin, site)
+    assert faults == []

@@ -155,8 +155,9 @@ def test_every_kind_of_file_that_a_release_wrote_still_gives_its_answers(path, t
     assert answers(released.load(tmp_path / path.name)) == answers(loaded)
 
 
-def test_a_released_checkpoint_of_a_weight_posterior_resumes(tmp_path):
-    path = shutil.copy(FIXTURES / "057fac6" / "vadam.checkpoint", tmp_path)
+@pytest.mark.parametrize("release", ["057fac6", "v2"])
+def test_a_released_checkpoint_of_a_weight_posterior_resumes(tmp_path, release):
+    path = shutil.copy(FIXTURES / release / "vadam.checkpoint", tmp_path)
     stored = torch.load(path)["history"]["train_loss"]
     history = released.train_with_vadam(path, epochs=3)
     assert history.epochs == 3 and history.train_loss[:2] == stored

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from tools import chapters
+from tools import chapters, downloads
 
 
 def build(site: Path, rerun: Iterable[str] = ()) -> Path:
@@ -25,10 +25,14 @@ def build(site: Path, rerun: Iterable[str] = ()) -> Path:
             chapters.refresh(name, stage / "notebooks")
         command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build", folder]
         result = subprocess.run([*command, "-W", "-n", "--keep-going", "-q"], stdout=subprocess.PIPE, text=True)
-        if result.returncode or not (stage / "_build/html/book/index.html").exists():
+        built = stage / "_build" / "html"
+        if result.returncode or not (built / "book" / "index.html").exists():
             raise SystemExit(f"{result.stdout}\nThe book did not build.")
+        downloads.add_wheel(built)
+        downloads.make_notebooks_standalone(built)
+        downloads.split_animations(built)
         shutil.rmtree(site, ignore_errors=True)
-        shutil.copytree(stage / "_build" / "html", site)
+        shutil.copytree(built, site)
     return site / "book" / "index.html"
 
 

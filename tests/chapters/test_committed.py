@@ -2,12 +2,14 @@
 
 import re
 
+import nbformat
 import papermill
 import pytest
 
 from tests.chapters.tiers import outputs, problems
 from tools.chapters import CHAPTERS, COVER, COVER_CHAPTER, NOTEBOOKS, ROOT, first_picture, read_committed, read_source
 from vduq.notebook import MIME_TYPE, recorded, rules
+from vduq.notebook.standalone import standalone
 
 every_chapter = pytest.mark.parametrize("name", CHAPTERS)
 
@@ -39,6 +41,33 @@ def test_papermill_lists_every_parameter_with_its_help(name):
     assert all(parameter["help"] for parameter in listed.values())
     checking = cells[index + 1].source.replace("rules.table", " ".join(rules.table))
     assert set(declared) <= set(re.findall(r"\w+", checking)), "each parameter needs a rule"
+
+
+@every_chapter
+def test_a_chapter_is_easy_to_follow_and_to_rerun(name):
+    opening, *cells = read_committed(name).cells
+    (flags,) = re.findall(rf"^papermill {name}.ipynb out.ipynb (.*)", opening.source, re.MULTILINE)
+    assert set(re.findall(r"-p (\w+)", flags)) <= set(papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb"))
+    assert "you will learn" in opening.source and cells[-1].metadata.tags == ["take-away"]
+    for cell in cells:
+        lines, tags = cell.source.splitlines(), cell.metadata.get("tags", [])
+        if cell.cell_type == "code":
+            assert max(map(len, lines)) <= 88, cell.source
+            assert tags or len(lines) <= 22, cell.source
+
+
+@every_chapter
+def test_a_copy_outside_the_book_has_no_markup_left(name):
+    copy = nbformat.reads(standalone(NOTEBOOKS / f"{name}.ipynb"), as_version=4)
+    nbformat.validate(copy)
+    prose = "\n".join(cell.source for cell in copy.cells if cell.cell_type == "markdown")
+    assert not re.search(r"\{(glue|cite|eq)\b[:\w]*\}|\.\./book/|^\([\w-]+\)=|\$\$ \(", prose, re.MULTILINE)
+
+
+def test_a_copy_has_the_numbers_and_citations_as_text():
+    text, numbers = standalone(NOTEBOOKS / "two_moons.ipynb"), recorded(read_committed("two_moons"))["numbers"]
+    assert f"mean confidence is {numbers['softmax_confidence_far']:.2f}," in text
+    assert "(van Amersfoort et al., 2020)" in text
 
 
 def test_the_cover_is_the_chapters_current_figure():

@@ -71,6 +71,13 @@ def test_a_report_on_a_trial_with_named_arms_and_gaps(tmp_path):
     assert written.id.tolist() == table.id.tolist()
     np.testing.assert_allclose(written.effect, (age - 45) / 5, atol=0.5)
     assert set(written.recommendation[age < 40]) <= {"treat", "defer"}
+    assert set(written.decision[age > 50]) <= {"do not treat", "defer"} and (written.decision != "defer").mean() > 0.5
+
+
+def test_a_training_parameter_trains_the_image_networks_afresh():
+    with_data(vduq.datasets.cifar10), with_data(vduq.datasets.svhn)
+    numbers = recorded(execute(read_committed("cifar10"), n_images=256, epochs=1))["numbers"]
+    assert max(numbers["accuracy_softmax"], numbers["accuracy_vduq"]) < 0.4
 
 
 def test_the_checks_go_red_without_the_spectral_constraint():

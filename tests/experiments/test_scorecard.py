@@ -25,6 +25,33 @@ def test_the_rule(seeds, full_scale, expected):
     assert verdict(pd.Series(range(10)) < seeds, full_scale=full_scale) == expected
 
 
+@pytest.mark.parametrize(
+    ("differences", "expected"),
+    [
+        ([1.0] * 25 + [-1.0] * 5, "reproduced"),
+        ([0.01] * 9 + [-5.0], "inconclusive"),
+        ([-1.0, -1.1, -0.9], "not reproduced"),
+        ([9.0], "no verdict from one run"),
+        ([True], "no verdict from one run"),
+    ],
+)
+def test_a_comparison_goes_by_the_size_of_its_differences(differences, expected):
+    assert verdict(pd.Series(differences), full_scale=True) == expected
+
+
+def test_a_claim_waits_for_its_premise(tmp_path):
+    def found(loss_without_cap):
+        for record in experiments.load_records("cifar10"):
+            loss = {"vduq": 0, "vduq_free": loss_without_cap}.get(record.configuration["method"], 0.1)
+            record.metrics["auroc_svhn_entropy"] = 0.9 - loss * (1 + record.seed / 100)
+            record.write(records.record_path(tmp_path, "cifar10", record.study_version, record.configuration))
+        return (
+            scorecard.verdicts(tmp_path).set_index("claim").verdict["Normalising only the convolutions loses that gain"]
+        )
+
+    assert (found(0.1), found(-0.1)) == ("reproduced at smaller scale", "premise not shown")
+
+
 def test_verdicts_follow_the_records(tmp_path):
     assert set(scorecard.verdicts(tmp_path).verdict) == {"not run"}
     for record in experiments.load_records("toy"):

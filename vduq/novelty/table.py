@@ -80,8 +80,14 @@ class TableGuard(nn.Module):
         return calibration.p_values(_rounded(self.novelty(cells)), self.calibration)
 
     def is_beyond(self, cells: Tensor) -> Tensor:
-        """Return which rows are clearly stranger than every calibration row."""
-        return torch.cat([self.novelty(rows) for rows in cells.split(4096)]) > self.calibration[-1] + _CLEAR_MARGIN
+        """Return which rows are clearly stranger than every calibration row.
+
+        An exact zero may be a filled-in gap, which lowers the familiarity. Between negative and positive values, it is
+        still no extrapolation.
+        """
+        nudged = torch.where((cells == 0) & ~self.logged & ~self.is_category, 1e-9 * self.unit, cells)
+        novelty = [torch.cat([self.novelty(rows) for rows in each.split(4096)]) for each in (cells, nudged)]
+        return torch.minimum(*novelty) > self.calibration[-1] + _CLEAR_MARGIN
 
     def drift(self, cells: Tensor) -> calibration.Drift:
         """Test a batch's novelty, and each of its columns, against the training rows'."""

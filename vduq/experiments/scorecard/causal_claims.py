@@ -13,9 +13,9 @@ def _error(values: pd.Series) -> str:
 def _deferral_helps(problem: str) -> Claim:
     test = Test(
         "causal",
-        "causal",
+        "causal-table-2",
         "its √PEHE is lower after deferring by uncertainty",
-        lambda runs: gap(runs(problem, "vduq").pehe_uncertainty, runs(problem, "vduq").pehe_random) < 0,
+        lambda runs: gap(runs(problem, "vduq").pehe_random, runs(problem, "vduq").pehe_uncertainty),
         lambda runs: ", ".join(_error(runs(problem, "vduq")[f"pehe_{each}"]) for each in ("random", "uncertainty")),
     )
     statement = f"On {PROBLEM_NAMES[problem]}, vDUQ's uncertainty defers better than chance"
@@ -32,9 +32,9 @@ def _beats(problem: str, where: str, others: str, rivals: list[str]) -> Claim:
 
     test = Test(
         "causal",
-        "causal",
+        "causal-table-2",
         "after deferring by uncertainty, its √PEHE is the lower",
-        lambda runs: gap(runs(problem, "vduq").pehe_uncertainty, best_rival(runs)) < 0,
+        lambda runs: gap(best_rival(runs), runs(problem, "vduq").pehe_uncertainty),
         ours,
     )
     published = f"{PUBLISHED[problem]['vduq'][1]:.2f} against {min(PUBLISHED[problem][name][1] for name in rivals):.2f}"

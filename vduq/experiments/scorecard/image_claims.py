@@ -8,6 +8,7 @@ from vduq.experiments.scorecard.claim import Claim, Runs, Test, gap, spread
 from vduq.experiments.studies.cifar10 import INDUCING_COUNTS, PUBLISHED
 
 _Rule = Callable[[Runs], pd.Series]
+_CAP_HELPS = "Spectral normalisation improves vDUQ's uncertainty"
 
 
 def _auroc(runs: Runs, method: str) -> pd.Series:
@@ -18,26 +19,28 @@ def _points(runs: Runs, method: str, problem: str = "table1") -> pd.Series:
     return 100 * runs(problem, method).accuracy
 
 
-def _row(statement: str, method: str, rule: str, holds: _Rule, where: str = "Table 1") -> Claim:
+def _row(
+    statement: str, method: str, rule: str, holds: _Rule, where: str = "Table 1", premise: str | None = None
+) -> Claim:
     def ours(runs: Runs) -> str:
         return f"{spread(_points(runs, method), 1)}%, {spread(_auroc(runs, method), 3)}"
 
     accuracy, auroc = PUBLISHED[method]
     published = f"AUROC {auroc}" if accuracy is None else f"{accuracy}%, {auroc:.3f}"
-    chapter = "cifar10" if where == "Table 1" else "spectral_batch_norm"
-    return Claim(where, statement, published, Test("cifar10", chapter, rule, holds, ours))
+    table = "cifar-table-1" if where == "Table 1" else "batch-norm-ablation"
+    return Claim(where, statement, published, Test("cifar10", table, rule, holds, ours), premise)
 
 
 def _detects_better(name: str, method: str) -> Claim:
     def holds(runs: Runs) -> pd.Series:
-        return gap(_auroc(runs, method), _auroc(runs, "softmax")) > 0
+        return gap(_auroc(runs, method), _auroc(runs, "softmax"))
 
     return _row(f"{name} detects SVHN better than softmax", method, "its AUROC is the higher", holds)
 
 
 def _as_accurate(name: str, method: str, points: float) -> Claim:
     def holds(runs: Runs) -> pd.Series:
-        return gap(_points(runs, method), _points(runs, "softmax")) >= -points
+        return gap(_points(runs, method), _points(runs, "softmax")) + points
 
     return _row(f"{name} is about as accurate as softmax", method, f"it loses at most {points:g} point", holds)
 
@@ -45,9 +48,9 @@ def _as_accurate(name: str, method: str, points: float) -> Claim:
 def _less_accurate(name: str, method: str, published: str) -> Claim:
     test = Test(
         "cifar10",
-        "cifar10",
+        "cifar-table-3",
         "its accuracy is below vDUQ's after as many epochs",
-        lambda runs: gap(_points(runs, method, "other_gps"), _points(runs, "vduq_10", "table3")) < 0,
+        lambda runs: gap(_points(runs, "vduq_10", "table3"), _points(runs, method, "other_gps")),
         lambda runs: (
             f"{spread(_points(runs, method, 'other_gps'), 1)}% against {spread(_points(runs, 'vduq_10', 'table3'), 1)}%"
         ),
@@ -77,17 +80,18 @@ CLAIMS = [
     _as_accurate("vDUQ", "vduq", 1),
     _as_accurate("vDUQ without spectral normalisation", "vduq_free", 0.5),
     _row(
-        "Spectral normalisation improves vDUQ's uncertainty",
+        _CAP_HELPS,
         "vduq_free",
         "the AUROC without it is the lower",
-        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_free")) > 0,
+        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_free")),
     ),
     _row(
         "Normalising only the convolutions loses that gain",
         "vduq_convolutions",
         "its AUROC is below vDUQ's",
-        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_convolutions")) > 0,
+        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_convolutions")),
         "Section 5.3",
+        _CAP_HELPS,
     ),
     _less_accurate("SV-DKL", "sv_dkl", "91%, on a smaller network"),
     _less_accurate("The convolutional GP", "convolutional_gp", "64.6%"),
@@ -97,7 +101,7 @@ CLAIMS = [
         "1.03 times as long",
         Test(
             "benchmarks",
-            "performance",
+            "wide-resnet-speed",
             "a training step of WRN-16-4 on a CPU takes at most 1.10 times as long",
             lambda runs: runs("wide_resnet", "cpu")["full.step"] <= 1.1,
             lambda runs: spread(runs("wide_resnet", "cpu")["full.step"]),
@@ -109,7 +113,7 @@ CLAIMS = [
         "95%",
         Test(
             "cifar10",
-            "spectral_batch_norm",
+            "batch-norm-constants",
             "more than half of a softmax network's do",
             lambda runs: _share_above_one(runs) > 0.5,
             lambda runs: spread(100 * _share_above_one(runs), 0) + "%",
@@ -121,9 +125,9 @@ CLAIMS = [
         "96.07% to 96.25%",
         Test(
             "cifar10",
-            "cifar10",
+            "cifar-table-3",
             "from 10 to 100 points it varies by under one point",
-            lambda runs: _table3(runs).max(axis=1) - _table3(runs).min(axis=1) < 1,
+            lambda runs: 1 - (_table3(runs).max(axis=1) - _table3(runs).min(axis=1)),
             lambda runs: f"{_table3(runs).mean().min():.1f}% to {_table3(runs).mean().max():.1f}%",
         ),
     ),

@@ -8,14 +8,15 @@ from vduq.experiments.scorecard.claim import Claim, Runs, Test, redrawn, spread
 from vduq.experiments.studies.vadam_benchmarks import ADULT_SIZES, BATCH_SIZES, PRECISIONS
 
 _Measure = Callable[[Runs, str], pd.Series]
+_ROBUSTNESS = "vadam-mnist-adult"
 
 
-def _lower(measure: _Measure, what: str, first: str, second: str) -> Test:
+def _lower(measure: _Measure, what: str, first: str, second: str, figure: str = "vadam-australian") -> Test:
     return Test(
         "vadam_benchmarks",
-        "vadam_benchmarks",
+        figure,
         f"{what} is the lower",
-        lambda runs: measure(runs, first) < measure(runs, second),
+        lambda runs: measure(runs, second) - measure(runs, first),
         lambda runs: f"{spread(measure(runs, first))} against {spread(measure(runs, second))}",
     )
 
@@ -43,9 +44,9 @@ def _explores_better(name: str, method: str, published: str) -> Claim:
 
     test = Test(
         "vadam_exploration",
-        "vadam_exploration",
+        "exploration-cheetah",
         "its final return is the higher",
-        lambda runs: returns(runs, "vadam") > returns(runs, method),
+        lambda runs: returns(runs, "vadam") - returns(runs, method),
         lambda runs: f"{spread(returns(runs, 'vadam'), 0)} against {spread(returns(runs, method), 0)}",
     )
     return Claim("HalfCheetah", f"DDPG earns more when it explores with Vadam than with plain {name}", published, test)
@@ -53,7 +54,7 @@ def _explores_better(name: str, method: str, published: str) -> Claim:
 
 def _doubt(statement: str, places: str, ratio: str) -> Claim:
     rule = f"it is higher {places}, by a factor over 1.5"
-    test = redrawn("vadam_benchmarks", rule, lambda found: found[ratio] > 1.5, ratio, digits=1)
+    test = redrawn("vadam_benchmarks", "vadam-segmentation", rule, lambda found: found[ratio] > 1.5, ratio, digits=1)
     return Claim("Segmentation", statement, "picture", test)
 
 
@@ -64,8 +65,9 @@ CLAIMS = [
         "animation",
         redrawn(
             "vadam_vs_adam",
+            "vadam-animation",
             "it ends nearer than Adam to the exact posterior mean",
-            lambda found: found.vadam_from_mean < found.adam_from_mean,
+            lambda found: found.adam_from_mean - found.vadam_from_mean,
             "vadam_from_mean",
             "adam_from_mean",
         ),
@@ -96,7 +98,7 @@ CLAIMS = [
         "Australian",
         "Vadam converges faster than Bayes by Backprop",
         "picture",
-        _lower(_early_loss, "after 1,000 batches of 16, its joint test loss", "vadam", "bbb"),
+        _lower(_early_loss, "after 48 epochs of batches of 16, its joint test loss", "vadam", "bbb"),
     ),
     Claim(
         "Australian",
@@ -108,13 +110,15 @@ CLAIMS = [
         "MNIST",
         "Vadam is more robust to the prior's precision",
         "picture",
-        _lower(_range_over("mnist", PRECISIONS["book"]), "the range of its joint test loss", "vadam", "bbb"),
+        _lower(
+            _range_over("mnist", PRECISIONS["book"]), "the range of its joint test loss", "vadam", "bbb", _ROBUSTNESS
+        ),
     ),
     Claim(
         "Adult",
         "Vadam overfits a small training set less than Adam",
         "picture",
-        _lower(_overfitting, "with 1,605 rows, its test loss less its training loss", "vadam", "adam"),
+        _lower(_overfitting, "with 1,605 rows, its test loss less its training loss", "vadam", "adam", _ROBUSTNESS),
     ),
     _explores_better("SGD", "sgd", "5264 against 2860 and 2038"),
     _explores_better("Adam", "adam", "4314 against 3825, in the talk's paper"),
@@ -124,8 +128,9 @@ CLAIMS = [
         "picture",
         redrawn(
             "vadam_vs_adam",
+            "vadam-minima",
             "under noise, its median end point is less than half as high",
-            lambda found: found.flat_vadam < found.flat_descent / 2,
+            lambda found: found.flat_descent / 2 - found.flat_vadam,
             "flat_vadam",
             "flat_descent",
         ),

@@ -1,0 +1,69 @@
+"""The README and the reference, held to the code and to the stored records."""
+
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+from tools.chapters import read_committed
+from vduq.notebook import recorded
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PUBLIC = "active baselines causal causal.baselines causal.metrics datasets experiments metrics networks novelty optim plots reinforcement reports training"  # noqa: E501
+# These only name the parts of what a function returns.
+CONTAINERS = ("Split", "CausalSplit")
+HEADLINES = {
+    "unfamiliar_inputs": [
+        "AUROC of {study_vduq_svhn:.2f}",
+        "{study_resnet18_svhn:.2f} on a pretrained ResNet",
+        "{study_minilm_out_of_scope:.2f} on a language model",
+    ],
+    "quickstart": [
+        "{tables_ratio_seen:.2f} of CatBoost's",
+        "{tables_ratio_unseen:.2f} on six others",
+        "NGBoost on {study_wins_over_ngboost}",
+        "ensemble on {study_wins_over_ensemble}",
+    ],
+    "two_moons": ["{study_softmax:.2f} for softmax", "{study_vduq:.2f} for vDUQ"],
+    "cifar10": [
+        "({study_accuracy_vduq:.1%} against {study_accuracy_softmax:.1%})",
+        "{study_svhn_vduq:.3f} against {study_svhn_softmax:.3f}",
+    ],
+    "causal": ["error of {study_all_ihdp_estimator_pehe_all:.2f}", "cover {study_all_ihdp_estimator_coverage:.0%}"],
+}
+
+
+def public_names():
+    for module in map(importlib.import_module, ["vduq", *(f"vduq.{name}" for name in PUBLIC.split())]):
+        own = [name for name, each in vars(module).items() if getattr(each, "__module__", "") == module.__name__]
+        for name in getattr(module, "__all__", own):
+            if callable(found := getattr(module, name)) and not name.startswith("_") and name not in CONTAINERS:
+                yield pytest.param(found, id=f"{module.__name__}.{name}")
+
+
+@pytest.mark.parametrize("public", list(public_names()))
+def test_a_public_name_has_an_example_and_names_its_arguments(public):
+    assert ">>>" in public.__doc__
+    if isinstance(public, type) and issubclass(public, Exception):
+        return
+    text = " ".join(each.__doc__ or "" for each in getattr(public, "__mro__", [public]))
+    described = re.findall(r"^\s+(\w+): |``(\w+)``", text, re.MULTILINE)
+    missing = set(inspect.signature(public).parameters) - {name for pair in described for name in pair}
+    assert not missing or re.search(r"(arguments|settings)\s+are\s+(as|those)", text), missing
+
+
+@pytest.mark.parametrize("chapter", HEADLINES)
+def test_the_readmes_figures_are_the_records(chapter):
+    numbers, text = recorded(read_committed(chapter))["numbers"], " ".join(README.split())
+    assert [line.format(**numbers) for line in HEADLINES[chapter] if line.format(**numbers) not in text] == []
+
+
+def test_the_readmes_examples_run_outside_the_clone(tmp_path):
+    guard, *others = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    yours = "import torch, vduq; network = torch.nn.Linear(4, 3); x_train, x_held_out, x_new = torch.randn(3, 99, 4)"
+    script = "\n".join([yours, guard, "assert unfamiliar.float().mean() < 0.2", *others])
+    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", script], cwd=tmp_path, check=True)

@@ -1,0 +1,58 @@
+"""The package as a reader gets it: a wheel, installed outside the clone, beside the newest pandas."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from tests.chapters.tiers import outputs
+from tests.support import ROOT, lacking
+from tools.chapters import CHAPTERS
+from tools.downloads import add_wheel
+from vduq.notebook import extras
+
+NEWEST = Path(sys.prefix, "newest")
+WITH_TABLES = ("tests/datasets/test_tables.py", "tests/estimators/test_preprocessing.py", "tests/test_commands.py")
+
+
+def python(*arguments, cwd, first=()):
+    if not (NEWEST / "pandas").is_dir():
+        lacking("install the newest pandas for the tests: make .venv/newest")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (*first, NEWEST)))}
+    result = subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout
+
+
+@pytest.mark.chapter
+def test_a_reader_installs_the_wheel_and_reruns_a_chapter_that_shows_a_study(tmp_path):
+    installed, folder = tmp_path / "installed", tmp_path / "my chapters"
+    python("-m", "pip", "install", "--no-index", "--no-deps", "--target", installed, add_wheel(tmp_path), cwd=tmp_path)
+    reader = {"cwd": tmp_path, "first": [installed]}
+    folder.mkdir()
+    (folder / "causal.ipynb").write_text("mine")
+    assert "Kept 1" in python("-m", "vduq", "chapters", folder, **reader)
+    assert (
+        sorted(path.stem for path in folder.iterdir()) == CHAPTERS and (folder / "causal.ipynb").read_text() == "mine"
+    )
+
+    notebook = nbformat.read(folder / "quickstart.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell("print(vduq.__file__, pd.__version__ >= '3')"))
+    nbformat.write(notebook, folder / "quickstart.ipynb")
+    python("-m", "papermill", folder / "quickstart.ipynb", "out.ipynb", "-p", "seed", "1", **reader)
+    printed = "".join(each.get("text", "") for each in outputs(nbformat.read(tmp_path / "out.ipynb", as_version=4)))
+    assert "runs of the uci study" in printed and f"{installed / 'vduq' / '__init__.py'} True" in printed
+    assert not list(installed.rglob("*.pt")) and len(list(installed.rglob("*.safetensors"))) == 2
+
+
+def test_tables_work_with_the_newest_pandas():
+    assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *WITH_TABLES, cwd=ROOT)
+
+
+def test_a_missing_extra_names_its_command(monkeypatch):
+    monkeypatch.setattr(extras, "find_spec", lambda name: name != "timm")
+    with pytest.raises(ImportError, match=r'pip install "vduq\[vision\]"'):
+        extras.require_extras("text", "vision")
