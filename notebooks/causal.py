@@ -485,7 +485,8 @@ by_digit = {
     for method in ("vduq", "tarnet")
 }
 shares = pd.DataFrame(by_digit).melt(ignore_index=False).reset_index()
-sns.barplot(shares, x="index", y="value", hue="variable", legend=False, ax=axes[2])
+style = {"errorbar": None, "saturation": 1, "legend": False}
+sns.barplot(shares, x="index", y="value", hue="variable", ax=axes[2], **style)
 axes[2].set(xlabel="digit", ylabel="share deferred", title="CEMNIST")
 legend = curves.legend(
     *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5

@@ -144,7 +144,7 @@ for panel, label in ((left, "progression after a year"), (right, "standard devia
         X_train.bmi.min(), X_train.bmi.max(), color=plots.GREY, alpha=0.1, linewidth=0
     )
     panel.set(xlabel="body mass index", ylabel=label)
-    panel.legend(loc="lower right")
+    panel.legend(loc="upper left")
 
 # %% [markdown]
 # The epistemic standard deviation is {glue:text}`epistemic_typical:.0f` at an index of

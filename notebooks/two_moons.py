@@ -186,7 +186,7 @@ experiments.summarise(records, headings).loc["moons"]
 # At book scale, the first three rows agree with the paper. The `uncapped` row is not in
 # the paper, and it shows that on this problem the residual connections do most of the
 # work: without any cap, the model is still unsure far from the data. The cap adds a
-# guarantee, for the blocks alone. SGD_FINDING The [scorecard](../book/scorecard.md) has
+# guarantee, for the blocks alone. With the appendix's Adam, accuracy is {glue:text}`study_accuracy_vduq_constant_rate:.0%`, which is a coin toss. With SGD it is {glue:text}`study_accuracy_vduq_sgd:.0%`: the model learns, though 30 epochs do not finish the job. The [scorecard](../book/scorecard.md) has
 # the verdicts.
 #
 # ## A failure: features that run away

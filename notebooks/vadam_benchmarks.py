@@ -329,13 +329,9 @@ table.loc["clinc150"].rename(fine_tuning.NAMES).rename_axis(None)
 
 
 # %% [markdown]
-# The three tie. The NLL is {glue:text}`study_tuned_adamw:.3f` for AdamW,
-# {glue:text}`study_tuned_vadam:.3f` for Vadam and {glue:text}`study_tuned_ivon:.3f` for
-# IVON, and the seeds differ by as much. The mean weights alone score the same as the
-# eight draws, at an eighth of the cost. **For fine-tuning, keep AdamW**, and add the
-# [guard](unfamiliar_inputs.ipynb) if you need to flag strange inputs. If you need a
-# posterior over the weights, choose IVON: Vadam did best here with almost no noise at
-# all.
+# The three tie in accuracy, calibration and AUROC. The NLL is {glue:text}`study_tuned_adamw:.3f` for AdamW, {glue:text}`study_tuned_vadam:.3f` for Vadam and {glue:text}`study_tuned_ivon:.3f` for IVON, which is ahead of AdamW by a little in every seed. The mean weights alone score about the same as the eight draws, at an eighth of the cost.
+#
+# **For fine-tuning, AdamW is enough.** If the probabilities matter and you can train half as long again, use IVON, and predict with its mean weights. Vadam adds nothing here: it did best with almost no noise at all. To flag strange inputs, add the [guard](unfamiliar_inputs.ipynb).
 #
 # ## Noise against ignorance
 #

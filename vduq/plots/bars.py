@@ -24,7 +24,7 @@ def named_bars(axes: Axes, values: pd.Series, *, name: str) -> None:
         >>> import pandas as pd
         >>> plots.named_bars(axes, pd.Series({"area": 40, "town": 7}), name="importance")
     """
-    sns.barplot(x=values.to_numpy(), y=range(len(values)), orient="y", color=BLUE, saturation=1, ax=axes)
+    sns.barplot(x=values.to_numpy(), y=range(len(values)), orient="y", color=BLUE, saturation=1, errorbar=None, ax=axes)
     axes.set_yticks(range(len(values)), map(short, values.index))
     axes.set(xlabel=plain(name))
 

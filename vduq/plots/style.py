@@ -65,7 +65,7 @@ def plain(label: object) -> str:
         >>> plain("$ per day").count("$"), len(plain("$ per day"))  # The sign is escaped.
         (1, 10)
     """
-    text = "".join(each if each.isprintable() else " " for each in str(label))
+    text = "".join(each if each.isprintable() or each == "\n" else " " for each in str(label))
     # A legend leaves out a label that starts with an underscore.
     return (" " * text.startswith("_") + text).replace("$", r"\$")
 
@@ -82,7 +82,7 @@ def short(label: object, length: int = 32) -> str:
         >>> short("household income", length=10)
         'household…'
     """
-    text = str(label)
+    text = str(label).replace("\n", " ")
     return plain(text if len(text) <= length else f"{text[: length - 1]}…")
 
 

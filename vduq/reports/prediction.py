@@ -111,6 +111,7 @@ class PredictionReport:
         shown = 100 * self.importance[:_COLUMNS_DRAWN]
         figure, axes = plots.panels(height=0.9 + 0.27 * len(shown))
         plots.named_bars(axes, shown, name="rise in the error when shuffled (%)")
+        axes.set(ylabel="column")
         return figure
 
     def _covered(self, level: float) -> np.ndarray:
