@@ -34,7 +34,7 @@ sphinx:
     autodoc_inherit_docstrings: false
     autodoc_default_options:
       # Inherited methods are listed, but for those of these libraries' base classes.
-      inherited-members: Module,Optimizer,BaseEstimator,_MetadataRequester,ApproximateGP,Callback,TrainerCallback,tuple,OSError,BaseException
+      inherited-members: Module,MultiheadAttention,Optimizer,BaseEstimator,_MetadataRequester,ApproximateGP,Callback,TrainerCallback,tuple,OSError,BaseException
       # Predictor documents these hooks once. Few users call them.
       exclude-members: >-
         forward, train, eval, wrapped, first_network, placement, predict_batch, checked_batches, placed_batches,
@@ -47,4 +47,4 @@ sphinx:
     # A local copy of MathJax 3.2.2, so that the maths renders with no network.
     mathjax_path: tex-svg-full.js
     nb_merge_streams: true
-    nitpick_ignore_regex: [["py:class", "torch\\..*|.*TableEncoder"]]
+    nitpick_ignore_regex: [["py:class", "(torch|gpytorch|numpy|pandas)\\..*|.*TableEncoder"]]

@@ -19,7 +19,8 @@ def guard(device: str) -> dict[str, float]:
     import timm
     from transformers import BertConfig, BertForSequenceClassification
 
-    minilm = BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536, num_labels=150)
+    minilm = BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    minilm.num_labels = 150
     small = torch.nn.Sequential(WideResNet(10, 2, spectral_bound=None, patch=2), torch.nn.Linear(128, 10))
     cases: dict[str, tuple[Any, torch.Tensor]] = {
         "resnet": (timm.create_model("resnet18", num_classes=10), torch.randn(_ROWS, 3, 64, 64)),

@@ -95,7 +95,7 @@ def read_both(path: PathLike, *, parsed: Collection[str] | None = None, **given:
 
     If ``parsed`` names some columns, the others of a text file or workbook are left as text.
     """
-    options = (read_table.__kwdefaults__ or {}) | given | {"parsed": parsed}
+    options: dict[str, Any] = (read_table.__kwdefaults__ or {}) | given | {"parsed": parsed}
     checks.one_of("decimal", options["decimal"], (".", ","))
     checks.whole_number("skip_rows", options["skip_rows"], minimum=0)
     checks.whole_number("skip_footer", options["skip_footer"] or 0, minimum=0)

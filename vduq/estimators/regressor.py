@@ -50,7 +50,7 @@ class VDUQRegressor(RegressorMixin, TableEstimator):
 
     Attributes:
         models_: The trained :class:`vduq.VDUQ` of each target, which predicts its latent value.
-        shapes_: Each target's :class:`~vduq.estimators.shape.Shape`, which maps between that and its units.
+        shapes_: The learnt map between each target's latent value and its units.
         encoder_: Turns a data frame into their inputs.
 
     Example:

@@ -78,7 +78,7 @@ _GUARDED = {
 
 
 class Guard(Predictor):
-    """A trained network whose ``predict`` also gives ``novelty`` and ``familiarity``. Build one with :func:`guard`.
+    """A trained network whose ``predict`` also gives ``novelty`` and ``familiarity``. Build one with :func:`vduq.guard`.
 
     It shares the network, and refuses to predict once that has been trained further.
 

@@ -51,7 +51,7 @@ class AveragedOverWeights(Wrapper):
         """Return the standard deviations by the names of the network's parameters."""
         raise NotImplementedError
 
-    def _for_each_draw(self, method: str, x: Data) -> list[Prediction]:
+    def _for_each_draw(self, method: str, x: Data) -> list[Any]:
         generator, stds = torch.Generator().manual_seed(self.seed), self.stds()
         return [self._with_draw(stds, generator, method, x) for _ in range(self.passes)]
 

@@ -86,7 +86,7 @@ class StudyReport:
         The weights make each arm resemble the people who could have been in either (Li et al., 2018).
         """
         encoder, X = self.estimator.encoder_, self.question.X
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, column, cells in zip(X, encoder.columns, encoder.cells(X).numpy().T, strict=True):
             levels = column.levels[1:] if len(column.levels) == 2 else column.levels
             columns |= {f"{name} = {level}": cells == column.levels.index(level) for level in levels} or {name: cells}

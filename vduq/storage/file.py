@@ -82,7 +82,7 @@ def load(
         device: Where to put the model.
 
     Returns:
-        What was saved: a model, a guard, a weight posterior or an estimator.
+        The model, guard, weight posterior or estimator that was saved.
 
     Raises:
         ValueError: If the file is truncated, foreign or from a newer release, or a part is missing or does not fit.

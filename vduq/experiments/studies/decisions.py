@@ -102,7 +102,7 @@ def _real(problem: str) -> Study:
 
 
 def _covered(summary: pd.DataFrame, truth: dict[str, float]) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for people, value in truth.items():
         row = summary.loc[people]
         found |= {f"{people}_coverage": row.lower <= value <= row.upper, f"{people}_error": row.estimate - value}
