@@ -251,7 +251,7 @@ if not path:
         label="truth",
     )
 panel.set(xlabel="case", ylabel=plots.plain(f"effect on {outcome}"))
-legend = panel.legend()
+legend = panel.legend(loc="lower right")
 
 # %% [markdown]
 # For your own table, the next cell writes the recommendations and the model. For IHDP
@@ -366,7 +366,8 @@ pd.DataFrame(averages).T.replace(["nan", "nan%"], "")
 # treatment.
 #
 # In simulated studies with confounding, the summary's 90% intervals hold the true
-# average this often:
+# average a little less often than they should. Each share below is uncertain by about
+# three points.
 
 # %% tags=["hide-input"]
 held = real.loc[list(decisions.SIMULATIONS), ["everyone_coverage", "treated_coverage"]]

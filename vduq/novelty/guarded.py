@@ -78,7 +78,7 @@ _GUARDED = {
 
 
 class Guard(Predictor):
-    """A trained network whose ``predict`` also gives ``novelty`` and ``familiarity``. Build one with :func:`vduq.guard`.
+    """A trained network whose ``predict`` also gives ``novelty`` and ``familiarity``, from :func:`vduq.guard`.
 
     It shares the network, and refuses to predict once that has been trained further.
 
