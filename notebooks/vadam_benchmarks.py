@@ -183,7 +183,17 @@ pd.DataFrame(
 
 
 # %% [markdown]
-# AUSTRALIAN
+# Our runs follow the published ones. With one draw a step, Vadam is ahead of BBB at
+# every batch size: at 16, its joint loss is {glue:text}`study_vadam_16:.2f` against
+# {glue:text}`study_bbb_16:.2f`. BBB is still improving when the run ends, so this is a
+# lead in speed. Given 16 draws a step, BBB catches up, and passes Vadam in large
+# batches.
+#
+# On average, Vadam's joint loss rises with the batch size, from
+# {glue:text}`study_vadam_1:.2f` to {glue:text}`study_vadam_128:.2f`, while its usual
+# loss hardly moves. It squares the batch's mean gradient, which understates the
+# curvature and so widens the posterior. VOGN squares each row's own gradient, and stays
+# level.
 #
 # ## MNIST: the prior's precision
 #
@@ -329,9 +339,16 @@ table.loc["clinc150"].rename(fine_tuning.NAMES).rename_axis(None)
 
 
 # %% [markdown]
-# The three tie in accuracy, calibration and AUROC. The NLL is {glue:text}`study_tuned_adamw:.3f` for AdamW, {glue:text}`study_tuned_vadam:.3f` for Vadam and {glue:text}`study_tuned_ivon:.3f` for IVON, which is ahead of AdamW by a little in every seed. The mean weights alone score about the same as the eight draws, at an eighth of the cost.
+# The three tie in accuracy, calibration and AUROC. The NLL is
+# {glue:text}`study_tuned_adamw:.3f` for AdamW, {glue:text}`study_tuned_vadam:.3f` for
+# Vadam and {glue:text}`study_tuned_ivon:.3f` for IVON, which is ahead of AdamW by a
+# little in every seed. The mean weights alone score about the same as the eight draws,
+# at an eighth of the cost.
 #
-# **For fine-tuning, AdamW is enough.** If the probabilities matter and you can train half as long again, use IVON, and predict with its mean weights. Vadam adds nothing here: it did best with almost no noise at all. To flag strange inputs, add the [guard](unfamiliar_inputs.ipynb).
+# **For fine-tuning, AdamW is enough.** If the probabilities matter and you can train
+# half as long again, use IVON, and predict with its mean weights. Vadam adds nothing
+# here: it did best with almost no noise at all. To flag strange inputs, add the
+# [guard](unfamiliar_inputs.ipynb).
 #
 # ## Noise against ignorance
 #
