@@ -22,7 +22,7 @@ class ExactGP(gpytorch.models.ExactGP):
         >>> import torch
         >>> from vduq.baselines import ExactGP
         >>> x = torch.linspace(-2, 2, 20).double()[:, None]
-        >>> round(ExactGP(x, x[:, 0].sin()).predict([[1.0]]).mean.item(), 1)  # The sine of 1 is 0.84.
+        >>> round(ExactGP(x, x[:, 0].sin()).predict(x.new_ones(1, 1)).mean.item(), 1)  # sin 1 is 0.84.
         0.8
     """
 

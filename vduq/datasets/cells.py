@@ -57,14 +57,20 @@ def _plain_numbers(column: pd.Series, na_values: Collection[str]) -> pd.Series:
     import pyarrow as pa
     from pyarrow import compute
 
+    def cast(text: pa.Array, kind: pa.DataType) -> np.ndarray:
+        # A cast that fails still visits every cell, slowly, so a few go first.
+        compute.cast(text[:100], kind)
+        return compute.cast(text, kind).to_numpy(zero_copy_only=False)
+
     text = pa.array(column, pa.string())
     marks = [*na_values, *MISSING_MARKS, "NA", "N/A", "NaN", "NULL", "None"]
-    text = compute.if_else(compute.is_in(text, pa.array(marks)), None, text)
-    numbers = compute.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+    gaps = compute.is_in(text, pa.array(marks))
+    text = compute.if_else(gaps, None, text) if gaps.true_count else text
+    numbers = cast(text, pa.float64())
     if not np.isfinite(numbers).any():
         raise ValueError("there are no numbers")
     with suppress(ValueError):
-        numbers = numbers if text.null_count else compute.cast(text, pa.int64()).to_numpy()
+        numbers = numbers if text.null_count else cast(text, pa.int64())
     return pd.Series(numbers, column.index, name=column.name, copy=True)
 
 
