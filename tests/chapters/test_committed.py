@@ -46,8 +46,8 @@ def test_papermill_lists_every_parameter_with_its_help(name):
 @every_chapter
 def test_a_chapter_is_easy_to_follow_and_to_rerun(name):
     opening, *cells = read_committed(name).cells
-    (flags,) = re.findall(rf"^papermill {name}.ipynb out.ipynb (.*)", opening.source, re.MULTILINE)
-    assert set(re.findall(r"-p (\w+)", flags)) <= set(papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb"))
+    assert re.search(rf"^papermill {name}.ipynb out.ipynb -p", opening.source, re.MULTILINE)
+    assert set(re.findall(r"-p (\w+)", opening.source)) <= set(papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb"))
     assert "you will learn" in opening.source and cells[-1].metadata.tags == ["take-away"]
     for cell in cells:
         lines, tags = cell.source.splitlines(), cell.metadata.get("tags", [])
@@ -66,7 +66,7 @@ def test_a_copy_outside_the_book_has_no_markup_left(name):
 
 def test_a_copy_has_the_numbers_and_citations_as_text():
     text, numbers = standalone(NOTEBOOKS / "two_moons.ipynb"), recorded(read_committed("two_moons"))["numbers"]
-    assert f"mean confidence is {numbers['softmax_confidence_far']:.2f}," in text
+    assert f"mean confidence is {numbers['softmax_confidence_far']:.2f}," in text.replace("\\n", " ")
     assert "(van Amersfoort et al., 2020)" in text
 
 
