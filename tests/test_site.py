@@ -115,6 +115,8 @@ def a_wide_table_keeps_its_first_column(page, origin, site):
         assert table.evaluate("box => (box.scrollLeft = 1000, box.scrollLeft)") > 50
         first, last = (table.locator(f"tbody tr > :{end}-child").first.bounding_box() for end in ("first", "last"))
         assert first["x"] >= 0 and first["x"] + first["width"] <= last["x"] < PHONE["width"]
+    second_labels = {round(each.bounding_box()["x"]) for each in table.locator("tbody th:last-of-type").all()}
+    assert len(second_labels) == 1 and second_labels.pop() >= first["x"] + first["width"] - 1
 
 
 def a_figure_enlarges(page, origin, site):

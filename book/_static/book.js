@@ -1,4 +1,5 @@
-// What the theme lacks: an install command for this address, figures that enlarge, and animations that pause.
+// What the theme lacks: an install command for this address, figures that enlarge, animations that pause, and row
+// labels that stay in view.
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -44,8 +45,16 @@ function makePausable(image) {
   play(!matchMedia("(prefers-reduced-motion: reduce)").matches);
 }
 
+function pinSecondLabel(table) {
+  const [first, second] = table.querySelectorAll("tbody tr:first-child > th");
+  if (!second) return;
+  table.classList.add("two-labels");
+  new ResizeObserver(() => table.style.setProperty("--first-width", `${first.offsetWidth}px`)).observe(first);
+}
+
 document.addEventListener("DOMContentLoaded", () => {
   pointInstallCommandAtThisSite();
   document.querySelectorAll("article img").forEach(makeEnlargeable);
   document.querySelectorAll("article img[data-frames]").forEach(makePausable);
+  document.querySelectorAll("article table.dataframe").forEach(pinSecondLabel);
 });
