@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from vduq import TreatmentEffectEstimator
-from vduq.causal.effects import with_treatment
+from vduq.causal.effects import left_out_means, with_treatment
 from vduq.causal.recipe import _TunedGP
 from vduq.networks import ArmNetwork
 
@@ -55,6 +55,26 @@ def test_a_column_that_was_switched_off_comes_back_if_it_changes_the_effect():
         view.log_scales.data[:] = torch.tensor([-1.0, -9, -9, -9, -9])
     tuned.revive_columns()
     assert tuned.network.views[1].log_scales.tolist() == [-1, -1, -9, -9, -9]
+
+
+def test_left_out_means_are_those_of_a_refit_even_with_few_inducing_points():
+    Y, T, X = study(60)
+    model = quick(num_inducing=6).fit(Y, T, X=X).model_
+    x = torch.randn(40, model.input_shape[0] - 1).double()
+    xt, y, weight = with_treatment(x, torch.arange(40) % 2), torch.randn(40).double(), 0.5 + torch.rand(40).double()
+    model.condition(xt, y, weight=weight)
+    found = left_out_means(model.frozen(), xt, y, model.likelihood.noise.detach() / weight)
+    model.condition(xt[1:], y[1:], weight=weight[1:])
+    expected = model.predict(with_treatment(x[[0, 0]], torch.arange(2))).mean
+    torch.testing.assert_close(found[:, 0], expected, atol=1e-6, rtol=1e-5)
+
+
+def test_a_rare_outcomes_noisier_arm_is_not_taken_for_a_varying_effect():
+    generator = np.random.default_rng(1)
+    X, T = generator.normal(size=(3000, 10)), generator.integers(0, 2, 3000)
+    Y = generator.random(3000) < 0.02 + 0.05 * T
+    effect = TreatmentEffectEstimator(depth=0, num_inducing=128, random_state=0).fit(Y, T, X=X).effect(X)
+    assert effect.mean() == pytest.approx(Y[T == 1].mean() - Y[T == 0].mean(), abs=0.004) and effect.std() < 0.025
 
 
 def test_named_arms_cannot_flip_the_sign():

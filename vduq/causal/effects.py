@@ -16,8 +16,7 @@ from vduq.predictions import gaussian_half_width
 
 _ROWS_PER_PASS = 512
 _DRAWS = 1024
-# Far from the inducing points a row's variance is mostly the prior's, which its own outcome did not shrink.
-_LEAST_OWN_SHARE = 0.2
+_MOST_LEVERAGE = 1 - 1e-6
 # The variance of an average is quadratic in its rows; this many pin it down.
 _ROWS_FOR_AVERAGE_VARIANCE = 4096
 
@@ -59,11 +58,16 @@ def individual_effects(
 
 def left_out_means(model: FrozenVDUQ, xt: Tensor, y: Tensor, noise: Tensor) -> Tensor:
     """Return both arms' posterior means ``(2, rows)`` at each training row, given all the other rows."""
-    mean, variance, covariance = (torch.cat(each, -1) for each in zip(*_arms(model, xt[:, :-1]), strict=True))
-    arm = xt[:, -1].long()[None]
-    own_mean, own_variance = mean.gather(0, arm)[0], variance.gather(0, arm)[0]
-    pull = torch.where(torch.arange(2).to(arm)[:, None] == arm, own_variance, covariance)
-    return mean - pull * (y - own_mean) / (noise - own_variance).maximum(_LEAST_OWN_SHARE * noise)
+    parts = []
+    for rows, targets, variance in zip(*(each.split(_ROWS_PER_PASS) for each in (xt, y, noise)), strict=True):
+        own, arm = model.embed(rows), rows[:, -1].long()[None]
+        arms = [model.embed(with_treatment(rows[:, :-1], treated)) for treated in (0, 1)]
+        mean = torch.cat([model.gp.mean(each) for each in arms])
+        # With the whole variance here, a row's own outcome would leak in wherever inducing points are sparse.
+        pull = torch.cat([model.gp.inducing_covariance(each, own) for each in arms]) / variance
+        leverage = pull.gather(0, arm).clamp(max=_MOST_LEVERAGE)
+        parts.append(mean - pull * (targets - mean.gather(0, arm)) / (1 - leverage))
+    return torch.cat(parts, 1)
 
 
 def average_effect_std(model: FrozenVDUQ, x: Tensor) -> float:

@@ -1,8 +1,8 @@
 """How the treatment-effect estimator trains. Inputs and outcome are standardised, in float64.
 
 1. Fit each view's column scales by the evidence, under a prior that switches irrelevant columns off.
-2. Free the warps and the learned combination of columns, and fit everything again, with any column that the residuals
-   show to have been switched off too soon.
+2. Free the warps, the learned combination of columns and each arm's noise, and fit everything again, with any column
+   that the residuals show to have been switched off too soon.
 3. Train residual blocks on top, and keep them only if the validation rows agree.
 4. Let the noise depend on the arm and on the expected outcome, as it does for rates, counts and earnings. The outcome
    itself is not warped, since an effect is a difference of its means.
@@ -52,15 +52,22 @@ class _TunedGP(nn.Module):
         self.network, self.kernel, self.context = network, ArmKernel(kernel), context
         self.anchors = context[0][:_TUNING_POINTS]
         self.log_noise = nn.Parameter(torch.tensor(-2.0))
+        # Without this, the noisier arm would get a rough kernel to make up the difference.
+        self.log_noise_ratio = nn.Parameter(torch.tensor(0.0))
 
     def noise(self) -> Tensor:
         return self.log_noise.clamp(max=5).exp() + NOISE_FLOOR
+
+    def row_noise(self, xt: Tensor) -> Tensor:
+        """Return each row's noise variance, which is its arm's."""
+        factors = (self.log_noise_ratio.clamp(-5, 5) * (xt[:, -1] - self.context[0][:, -1].mean())).exp()
+        return self.noise() * factors
 
     def evidence(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the negative log evidence, summed over rows."""
         inducing, points = self.network(torch.cat([self.anchors, x])).tensor_split([len(self.anchors)])
         blocks = self.kernel.training_blocks(inducing, points)
-        return conjugate.sparse_negative_log_evidence(blocks, self.kernel.variances(points), self.noise(), y)
+        return conjugate.sparse_negative_log_evidence(blocks, self.kernel.variances(points), self.row_noise(x), y)
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the evidence per row or, in evaluation mode, the NLL of these rows given the context."""
@@ -97,6 +104,7 @@ class _TunedGP(nn.Module):
         scales = torch.cat([view.log_scales for view in network.views]).exp().sum()
         direction = (network.direction.square() + 1e-2).sqrt().sum() * network.DIRECTION_UNIT
         gaussian = [*network.warps.parameters(), self.kernel.amplitudes / 10, (self.log_noise + 2) / 4]
+        gaussian.append(self.log_noise_ratio / _NOISE_PRIOR_STD)
         sparse = _SCALE_PENALTY * math.sqrt(network.covariates) * scales + _DIRECTION_PENALTY * direction
         return sparse + 0.5 * sum(each.square().sum() for each in gaussian)
 
@@ -140,6 +148,10 @@ def _shallow(rows: Rows, recipe: Recipe) -> _TunedGP:
     for each in scales:
         # Distances between standardised rows grow with the root of the number of columns.
         each.data.fill_(-0.5 * math.log(x.shape[1]) - 1)
+    if len(y.unique()) == 2:
+        # A binary outcome is nearly all noise, so the arms' own variances are a sound start.
+        control, treated = (y[xt[:, -1] == arm].var(correction=0).nan_to_num(1) + 0.05 for arm in (0, 1))
+        tuned.log_noise_ratio.data.copy_((treated / control).log())
     first = [*scales, tuned.kernel.amplitudes, tuned.log_noise]
     tuned.maximise_evidence(first, _FIRST_ITERATIONS)
     with torch.no_grad():
@@ -172,7 +184,7 @@ def _deepened(shallow: _TunedGP, train: Rows, validation: Rows, recipe: Recipe) 
 
 @torch.no_grad()
 def _posterior(tuned: _TunedGP, xt: Tensor, y: Tensor, weight: Tensor, num_inducing: int) -> tuple[VDUQ, Tensor]:
-    network, kernel, noise = tuned.network.eval(), tuned.kernel, tuned.noise()
+    network, kernel, noise = tuned.network.eval(), tuned.kernel, tuned.row_noise(xt).mean()
     points = network(xt[torch.randperm(len(xt))[:SAMPLE_ROWS]])
     gp = InducingPointGP(points[spread_rows(points, num_inducing)], kernel=kernel)
     likelihood = GaussianLikelihood(noise_constraint=GreaterThan(0.0)).to(xt)

@@ -94,6 +94,10 @@ class FrozenGP(nn.Module):
         explained = self.variance_weights @ (self._coordinates(a) * self._coordinates(b))
         return self._prior_covariance(a, b).diagonal(dim1=1, dim2=2) + explained.squeeze(1)
 
+    def inducing_covariance(self, a: Tensor, b: Tensor) -> Tensor:
+        """Return the part of :meth:`paired_covariance` that passes through the inducing points. Data shrink it."""
+        return ((self.variance_weights + 1) @ (self._coordinates(a) * self._coordinates(b))).squeeze(1)
+
     def variance_of_sum(self, features: Tensor, weights: Tensor) -> Tensor:
         """Return each output's posterior variance of a weighted sum over rows, without a rows-by-rows matrix."""
         pieces = list(zip(features.split(_ROWS_PER_PASS), weights.split(_ROWS_PER_PASS), strict=True))
