@@ -32,6 +32,17 @@ def test_a_method_finds_an_effect_that_changes_sign_in_the_outcomes_units(kind):
     np.testing.assert_allclose(model.effect(X[:3]), estimate[:3], atol=0.01)
 
 
+def test_cevae_predicts_with_its_sources_dropout_rates():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    network = baselines.CEVAE(epochs=1).fit(X[:, 0], np.arange(40) % 2, X=X).networks_[0]
+
+    def rates(*parts):
+        return [each.p for part in parts for each in part.modules() if hasattr(each, "p")]
+
+    assert rates(network.treatment) == rates(network.outcomes.arms[0]) == [0.1, 0.5]
+    assert set(rates(network.encode, network.latents)) == {0}
+
+
 @pytest.mark.parametrize("kind", [baselines.TARNet, baselines.BART, VDUQEffects], ids=lambda kind: kind.__name__)
 def test_a_binary_outcome_on_images_gives_a_difference_of_probabilities(kind):
     generator = np.random.default_rng(0)

@@ -49,7 +49,7 @@ def test_the_paper_scale_is_the_published_protocol_and_takes_real_steps():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("method", ["softmax", "vduq", "sngp", "duq", "sv_dkl", "convolutional_gp"])
+@pytest.mark.parametrize("method", ["softmax", "vduq", "sngp", "ddu", "duq", "sv_dkl", "convolutional_gp"])
 def test_each_image_method_fits_a_few_images_and_is_scored(method, device):
     configuration = cifar10.configure("book", method, 0)
     configuration["network"] |= {"width": 1, "patch": 4}
@@ -61,6 +61,13 @@ def test_each_image_method_fits_a_few_images_and_is_scored(method, device):
     assert (model.predict(x).probs.argmax(1).cpu() == y).float().mean() > 0.2
     area = np.trapezoid(outcome.arrays["entropy_blank_detected"], image_scores.FALSE_POSITIVE_RATES)
     assert area == pytest.approx(outcome.metrics["auroc_blank_entropy"], abs=0.04)
+
+
+def test_the_ablation_of_the_cap_gives_every_batch_norm_layer_the_same_momentum():
+    x, y, _, _ = images(32)
+    for method, momentum in {"vduq_free": 0.1, "vduq_convolutions": 0.1, "vduq_momentum": 0.1, "vduq": 0.01}.items():
+        model = image_training.build(cifar10.configure("book", method, 0), x, y)
+        assert {layer.momentum for layer in model.modules() if hasattr(layer, "running_var")} == {momentum}
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])

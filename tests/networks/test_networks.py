@@ -24,6 +24,18 @@ def test_a_wrn_is_capped_at_each_layers_true_input_size():
         network(torch.zeros(2, 1, 16, 16))
 
 
+def test_a_sensitive_wrn_pools_its_shortcuts_leaks_and_reloads(tmp_path):
+    network, x = WideResNet(10, 1, (1, 9, 8), sensitive=True), torch.randn(16, 1, 9, 8)
+    hidden = torch.randn(1, 16, 4, 4)
+    shortcut = network.layers[2].shortcut(hidden)
+    torch.testing.assert_close(shortcut[:, :16], hidden.view(1, 16, 2, 2, 2, 2).mean((3, 5)))
+    assert shortcut.shape[1] == 32 and not shortcut[:, 16:].any()
+    assert network.layers(x).min() < 0 and WideResNet(10, 1, (1, 9, 8)).layers(x).min() == 0
+    model = vduq.VDUQ.from_data(network, x, torch.arange(16) % 2, task="classification", num_inducing=4)
+    vduq.save(model, tmp_path / "wrn.vduq")
+    torch.testing.assert_close(vduq.load(tmp_path / "wrn.vduq").features.eval()(x), network.eval()(x))
+
+
 @pytest.mark.parametrize("autocast", [False, True])
 def test_a_wrn_trains_channels_last_and_reloads(tmp_path, autocast):
     x, y = torch.randn(16, 3, 8, 8), torch.arange(16) % 2

@@ -16,18 +16,38 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Co
     return layer
 
 
+def _activation(sensitive: bool) -> nn.Module:
+    return nn.LeakyReLU(inplace=True) if sensitive else nn.ReLU(inplace=True)
+
+
+class _PooledShortcut(nn.Module):
+    """Averages where a strided convolution would skip pixels, and fills the new channels with zeros."""
+
+    def __init__(self, new_channels: int, stride: int) -> None:
+        super().__init__()
+        self.new_channels, self.stride = new_channels, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = functional.avg_pool2d(x, self.stride, ceil_mode=True)
+        return functional.pad(pooled, (0, 0, 0, 0, 0, self.new_channels))
+
+
 class _Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, dropout: float) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, dropout: float, sensitive: bool) -> None:
         super().__init__()
         self.norm1, self.conv1 = nn.BatchNorm2d(inputs), _convolution(inputs, outputs, 3, stride)
         self.norm2, self.conv2 = nn.BatchNorm2d(outputs), _convolution(outputs, outputs, 3)
         self.dropout = nn.Dropout(dropout)
-        same_shape = inputs == outputs and stride == 1
-        self.shortcut = nn.Identity() if same_shape else _convolution(inputs, outputs, 1, stride)
+        self.activation = _activation(sensitive)
+        self.shortcut: nn.Module = nn.Identity()
+        if inputs != outputs or stride != 1:
+            self.shortcut = (
+                _PooledShortcut(outputs - inputs, stride) if sensitive else _convolution(inputs, outputs, 1, stride)
+            )
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.conv1(functional.relu(self.norm1(x), inplace=True))
-        hidden = self.conv2(self.dropout(functional.relu(self.norm2(hidden), inplace=True)))
+        hidden = self.conv1(self.activation(self.norm1(x)))
+        hidden = self.conv2(self.dropout(self.activation(self.norm2(hidden))))
         # The original projects the input after batch norm and ReLU. The raw input keeps more of its distances.
         return hidden + self.shortcut(x)
 
@@ -45,6 +65,8 @@ class WideResNet(nn.Module):
         power_iterations: Updates of each norm's estimate per training step.
         patch: First fold each square of this many pixels a side into channels. That keeps every distance, and 2
             quarters the cost, which a CPU can spend on width instead.
+        sensitive: Make DDU's two changes, which lose less of the input: leaky ReLUs, and average pooling in place of
+            the shortcuts' convolutions.
 
     Example:
         >>> import torch
@@ -64,6 +86,7 @@ class WideResNet(nn.Module):
         dropout: float = 0.3,
         power_iterations: int = 1,
         patch: int = 1,
+        sensitive: bool = False,
     ) -> None:
         super().__init__()
         checks.whole_number("depth", depth, minimum=10)
@@ -76,6 +99,7 @@ class WideResNet(nn.Module):
         for size in input_shape:
             checks.whole_number("each entry of input_shape", size)
         checks.whole_number("patch", patch)
+        checks.flag("sensitive", sensitive)
         if input_shape[1] % patch or input_shape[2] % patch:
             raise ValueError(f"patch must divide the height and width, {tuple(input_shape[1:])}; got {patch}")
         options: dict[str, Any] = {"batch_norm": batch_norm, "power_iterations": power_iterations}
@@ -86,12 +110,14 @@ class WideResNet(nn.Module):
         if patch > 1:
             layers.insert(0, nn.PixelUnshuffle(patch))
             self.settings["patch"] = patch
+        if sensitive:
+            self.settings["sensitive"] = True
         channels = 16
         for group, outputs in enumerate((16 * width, 32 * width, 64 * width)):
             for index in range((depth - 4) // 6):
-                layers.append(_Block(channels, outputs, 2 if group and not index else 1, dropout))
+                layers.append(_Block(channels, outputs, 2 if group and not index else 1, dropout, sensitive))
                 channels = outputs
-        self.layers: nn.Module = nn.Sequential(*layers, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
+        self.layers: nn.Module = nn.Sequential(*layers, nn.BatchNorm2d(channels), _activation(sensitive))
         if spectral_bound is not None:
             self.layers = constrain(self.layers, spectral_bound, torch.zeros(1, *input_shape), **options)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +17,10 @@ from vduq.causal.baselines.parts import (
     gaussian,
     negative_log_likelihood,
 )
-from vduq.networks.mlp import Dropout
+from vduq.networks import MLP
 
 _LATENTS, _KL_WEIGHT, _OUTPUT_DROPOUT = 16, 0.05, 0.5
+_STD_FLOOR, _STD_WEIGHT_SPREAD = 1e-7, 0.02
 
 
 class _Autoencoder(OutcomeNetwork):
@@ -29,26 +31,45 @@ class _Autoencoder(OutcomeNetwork):
         self.images = len(shape) > 1
         self.register_buffer("binary_columns", binary_columns & (not self.images))
         self.encode, self.latents = encoder(shape, 2, dropout), PerArm(2 * _LATENTS, dropout)
-        self.covariates = nn.Sequential(encoder((_LATENTS,), 2, dropout), nn.Linear(WIDTH, 2 * math.prod(shape)))
-        self.treatment = nn.Sequential(encoder((_LATENTS,), 2, dropout), Dropout(_OUTPUT_DROPOUT), nn.Linear(WIDTH, 2))
+        # Pixels have a mean alone, and a standard deviation of 1.
+        outputs = math.prod(shape) * (1 if self.images else 2)
+        self.covariates = nn.Sequential(encoder((_LATENTS,), 2, dropout), nn.Linear(WIDTH, outputs))
+        last = MLP(WIDTH, WIDTH, 1, activation="elu", dropout=_OUTPUT_DROPOUT)
+        self.treatment = nn.Sequential(encoder((_LATENTS,), 1, dropout), last, nn.Linear(WIDTH, 2))
         self.decode, self.outcomes = encoder((_LATENTS,), 2, dropout), PerArm(2, dropout, _OUTPUT_DROPOUT)
+        self._initialise()
+
+    def _initialise(self) -> None:
+        """Give the standard deviations small weights, so that they all start near log 2."""
+        gaussians: list[Any] = [*self.latents.arms, *self.outcomes.arms, *([] if self.images else [self.covariates])]
+        for network in gaussians:
+            nn.init.normal_(network[-1].weight.detach().chunk(2)[1], std=_STD_WEIGHT_SPREAD)
+            nn.init.zeros_(network[-1].bias)
 
     def forward(self, xt: Tensor) -> Tensor:
-        mean, std = gaussian(self.latents(self.encode(self._covariates(xt)), xt[:, -1]))
+        mean, std = self._posterior(self.encode(self._covariates(xt)), xt[:, -1])
         # All rows share the draw, as they share dropout masks, so that a row does not depend on its batch.
         return self.outcomes(self.decode(mean + std * mean.new_empty(_LATENTS).normal_()), xt[:, -1])
 
     def loss(self, xt: Tensor, y: Tensor) -> Tensor:
         x, t = self._covariates(xt), xt[:, -1]
         hidden = self.encode(x)
-        mean, std = gaussian(self.latents(hidden, t))
+        mean, std = self._posterior(hidden, t)
         z = mean + std * torch.randn_like(std)
-        value = negative_log_likelihood(self.outcomes(self.decode(z), t), y[:, None], self.binary)
+        value = negative_log_likelihood(self.outcomes(self.decode(z), t), y[:, None], self.binary, _STD_FLOOR)
         if not self.training:
             return value
-        kl = _kl_divergence(mean, std) + _kl_divergence(*gaussian(self.latents(hidden, 1 - t)))
-        value = value + negative_log_likelihood(self.covariates(z), x, self.binary_columns)
+        kl = _kl_divergence(mean, std) + _kl_divergence(*self._posterior(hidden, 1 - t))
+        value = value + self._reconstruction(self.covariates(z), x)
         return value + functional.cross_entropy(self.treatment(z), t.long()) + _KL_WEIGHT * kl
+
+    def _posterior(self, hidden: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        return gaussian(self.latents(hidden, t), _STD_FLOOR)
+
+    def _reconstruction(self, output: Tensor, x: Tensor) -> Tensor:
+        if self.images:
+            return 0.5 * (output - x).square().sum(1).mean()
+        return negative_log_likelihood(output, x, self.binary_columns, _STD_FLOOR)
 
     def _covariates(self, xt: Tensor) -> Tensor:
         return 2 * xt[:, :-1] - 1 if self.images else xt[:, :-1]
@@ -76,3 +97,10 @@ class CEVAE(DropoutMethod):
     def _network(self, xt: Tensor) -> OutcomeNetwork:
         binary_columns = ((xt == 0) | (xt == 1)).all(0)[:-1]
         return _Autoencoder(self.input_shape_, binary_columns, self.dropout, self.binary_)
+
+    def _fit(self, xt: Tensor, y: Tensor) -> None:
+        super()._fit(xt, y)
+        # A prediction draws the latent variables and the decoder's masks, but not the encoder's.
+        for name, part in self.networks_[0].named_modules():
+            if isinstance(part, nn.Dropout) and name.startswith(("encode.", "latents.")):
+                part.p = 0.0

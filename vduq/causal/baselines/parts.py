@@ -35,14 +35,17 @@ def encoder(input_shape: tuple[int, ...], depth: int, dropout: float) -> nn.Modu
 
 
 class PerArm(nn.Module):
-    """Two layers and a linear output for each arm. A row passes only through its own arm's."""
+    """Two layers and a linear output for each arm. A row passes only through its own arm's.
+
+    ``last_dropout`` replaces ``dropout`` after the second layer.
+    """
 
     def __init__(self, outputs: int, dropout: float, last_dropout: float = 0.0) -> None:
         super().__init__()
         self.arms = nn.ModuleList(
             nn.Sequential(
-                MLP(WIDTH, ARM_WIDTH, 2, activation="elu", dropout=dropout),
-                Dropout(last_dropout),
+                MLP(WIDTH, ARM_WIDTH, 1, activation="elu", dropout=dropout),
+                MLP(ARM_WIDTH, ARM_WIDTH, 1, activation="elu", dropout=last_dropout or dropout),
                 nn.Linear(ARM_WIDTH, outputs),
             )
             for _ in range(2)
@@ -58,15 +61,15 @@ class PerArm(nn.Module):
         return result
 
 
-def gaussian(output: Tensor) -> tuple[Tensor, Tensor]:
+def gaussian(output: Tensor, floor: float = _MIN_STD) -> tuple[Tensor, Tensor]:
     """Read the first half of the columns as means, and the second as standard deviations."""
     mean, raw_std = output.chunk(2, 1)
-    return mean, functional.softplus(raw_std) + _MIN_STD
+    return mean, functional.softplus(raw_std) + floor
 
 
-def negative_log_likelihood(output: Tensor, values: Tensor, binary: Tensor | bool) -> Tensor:
+def negative_log_likelihood(output: Tensor, values: Tensor, binary: Tensor | bool, floor: float = _MIN_STD) -> Tensor:
     """Return the mean over rows, summed over columns. Where a column is binary, its mean is read as a logit."""
-    mean, std = gaussian(output)
+    mean, std = gaussian(output, floor)
     continuous = 0.5 * ((values - mean) / std).square() + std.log() + 0.5 * math.log(2 * math.pi)
     if binary is False:
         return continuous.sum(1).mean()

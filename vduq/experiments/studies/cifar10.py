@@ -27,9 +27,11 @@ NAMES = {
     "ensemble": "Ensemble of five",
     "sngp": "SNGP",
     "duq": "DUQ",
+    "duq_published": "DUQ, published penalty",
     "ddu": "DDU",
     "vduq_free": "vDUQ, no cap",
     "vduq_convolutions": "vDUQ, convolutions only",
+    "vduq_momentum": "vDUQ, momentum 0.1",
     "vduq": "vDUQ",
 }
 # Accuracy in percent, and AUROC against SVHN: the paper's Table 1 and Section 5.3, and DDU's own paper.
@@ -38,9 +40,11 @@ PUBLISHED = {
     "ensemble": (96.6, 0.967),
     "sngp": (96.0, 0.940),
     "duq": (94.6, 0.940),
+    "duq_published": (94.6, 0.940),
     "ddu": (96.0, 0.981),
     "vduq_free": (96.2, 0.937),
     "vduq_convolutions": (None, 0.93),
+    "vduq_momentum": (95.6, 0.958),
     "vduq": (95.6, 0.958),
 }
 PUBLISHED_TABLE_3 = dict(zip(INDUCING_COUNTS, (96.12, 96.07, 96.17, 96.25), strict=True))
@@ -68,15 +72,19 @@ _FREE, _CONVOLUTIONS, _ALL = (
     {"spectral_bound": 3.0},
 )
 _GP = {"num_inducing": 10}
+_DUQ = {"lengthscale": 0.1, "penalty": 0.5, "momentum": 0.999}
 # What each method changes, by section. Its entry in the scale's own settings applies on top.
 _METHODS: dict[str, dict[str, dict[str, Any]]] = {
     "softmax": {"network": _FREE},
     "vduq": {"network": _ALL, "head": _GP},
     "vduq_free": {"network": _FREE, "head": _GP},
     "vduq_convolutions": {"network": _CONVOLUTIONS, "head": _GP},
+    # Free batch norm has torch's momentum of 0.1, and capped the paper's 0.01. This run differs in the cap alone.
+    "vduq_momentum": {"network": _ALL, "head": _GP, "training": {"batch_norm_momentum": 0.1}},
     "sngp": {"network": _CONVOLUTIONS | {"spectral_bound": 6.0}},
-    "ddu": {"network": _CONVOLUTIONS},
-    "duq": {"network": _FREE, "head": {"lengthscale": 0.1, "penalty": 0.5, "momentum": 0.999}},
+    "ddu": {"network": _CONVOLUTIONS | {"sensitive": True}, "training": {"density_rows": 50_000}},
+    "duq": {"network": _FREE, "head": _DUQ},
+    "duq_published": {"network": _FREE, "head": _DUQ},
     "sv_dkl": {"network": _FREE},
     "convolutional_gp": {"head": {"num_inducing": 1000, "stride": 1}, "training": _MUON | {"weight_decay": 0.0}},
 }
@@ -86,13 +94,15 @@ _PUBLISHED_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 }
 _GPU_SETTINGS = {name: _PUBLISHED_SETTINGS[name] for name in ("duq",)} | {"sngp": {"training": {"lr": 0.05}}}
 _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
-    **{name: {"training": {"head_lr": 0.3}} for name in ("vduq", "vduq_free", "vduq_convolutions")},
+    **{name: {"training": {"head_lr": 0.3}} for name in _METHODS if name.startswith("vduq")},
     "sngp": {"training": {"head_lr": 0.03}},
     "duq": {"head": {"momentum": 0.95, "penalty": 0.05}},
+    "duq_published": {"head": {"momentum": 0.95}},
     "sv_dkl": {"training": {"head_lr": 0.005}},
     "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}, "training": {"head_lr": 0.1, "lr": 0.03}},
 }
-_BOOK_SEEDS = {"softmax": 5, "vduq": 3, "vduq_free": 3, "vduq_convolutions": 3, "inducing": 2}
+# Every other method has three.
+_BOOK_SEEDS = {"softmax": 5, "ensemble": 1, "sngp": 1, "sv_dkl": 1, "convolutional_gp": 1, "inducing": 2}
 _BOOK_SIDE_EPOCHS = 2
 _MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 
@@ -103,7 +113,7 @@ def configurations(scale: str) -> list[Configuration]:
         return [configure(scale, method, seed) for seed in _MEDIUM_SEEDS for method in _MEDIUM_METHODS]
 
     def seeds(name: str) -> range:
-        return range({"book": _BOOK_SEEDS.get(name, 1), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
+        return range({"book": _BOOK_SEEDS.get(name, 3), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
 
     def shortened(configuration: Configuration) -> Configuration:
         return _merged(configuration, {"training": {"epochs": _BOOK_SIDE_EPOCHS}} if scale == "book" else {})
@@ -112,6 +122,8 @@ def configurations(scale: str) -> list[Configuration]:
         configure(scale, method, seed) | {"problem": "table1"}
         for method in list(_METHODS)[:-2]
         for seed in seeds(method)
+        # At the other scales, DUQ itself has the published penalty.
+        if scale == "book" or method != "duq_published"
     ]
     runs.sort(key=lambda configuration: configuration["seed"])
     for method in ("sv_dkl", "convolutional_gp"):
@@ -147,7 +159,8 @@ def run(configuration: Configuration, context: Context) -> Outcome:
         model, seconds = baselines.DeepEnsemble(each for each, _ in members), sum(each for _, each in members)
     else:
         model, seconds = trained(configuration)
-    outcome = image_scores.evaluate(model, (x, y), tests)
+    density_rows = configuration["training"].get("density_rows", image_scores.DENSITY_ROWS)
+    outcome = image_scores.evaluate(model, (x, y), tests, density_rows)
     return replace(outcome, metrics=outcome.metrics | {"seconds_per_epoch": seconds})
 
 

@@ -17,12 +17,14 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 41) ** 2
 _BINS, _EXTREMES = 30, 8
 
 
-def evaluate(model: Any, train: tuple[Tensor, Tensor], tests: dict[str, tuple[Tensor, Tensor]]) -> Outcome:
+def evaluate(
+    model: Any, train: tuple[Tensor, Tensor], tests: dict[str, tuple[Tensor, Tensor]], density_rows: int = DENSITY_ROWS
+) -> Outcome:
     """Score a model on ``tests["cifar10"]``, and on telling the other sets from it. Test images are bytes."""
     density = None
     if len(tests) > 1 and hasattr(model, "features"):
-        features = _predict(model, train[0][:DENSITY_ROWS])[1]
-        density = baselines.ClassDensity(features.shape[1], 10).to(features).fit(features, train[1][:DENSITY_ROWS])
+        features = _predict(model, train[0][:density_rows])[1]
+        density = baselines.ClassDensity(features.shape[1], 10).to(features).fit(features, train[1][:density_rows])
     outcome = Outcome({}, {"train": len(train[1])} | {name: len(labels) for name, (_, labels) in tests.items()})
     scores = {}
     for name, (images, labels) in tests.items():

@@ -19,8 +19,10 @@ from vduq.experiments.studies.muon import MuonWithAdamW
 from vduq.files import PathLike
 from vduq.model import VDUQ
 from vduq.networks import WideResNet
+from vduq.spectral import SpectralBatchNorm
 from vduq.training import CropAndFlip, History, fit
 
+_KINDS = {"duq": baselines.DUQ, "duq_published": baselines.DUQ, "sv_dkl": baselines.SVDKL}
 _WARM_UP_SHARE = 0.2
 # The published schedule: a fifth of the rate from each of epochs 60, 120 and 160 of 200.
 _DROPS, _DROP_FACTOR = (0.3, 0.6, 0.8), 0.2
@@ -33,11 +35,15 @@ def build(configuration: Configuration, x: Tensor, y: Tensor) -> Any:
         return baselines.ConvolutionalGP.from_data(x, y, **head)
     features = WideResNet(input_shape=(3, 32, 32), **configuration["network"])
     features.to(x.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if "batch_norm_momentum" in configuration["training"]:
+        for layer in features.modules():
+            if isinstance(layer, SpectralBatchNorm):
+                layer.momentum = configuration["training"]["batch_norm_momentum"]
     if method.startswith("vduq"):
         return VDUQ.from_data(features, x, y, task="classification", num_classes=10, init="paper", **head)
     if method == "sngp":
         return baselines.SNGP.from_data(features, x, y, task="classification", num_classes=10, **head)
-    kind: Any = {"duq": baselines.DUQ, "sv_dkl": baselines.SVDKL}.get(method, baselines.SoftmaxNetwork)
+    kind: Any = _KINDS.get(method, baselines.SoftmaxNetwork)
     return kind.from_data(features, x, y, num_classes=10, **head)
 
 
