@@ -16,7 +16,7 @@ from vduq.experiments.runner import Context
 
 VERSION = 1
 # Raise a method's when it changes, which leaves the others' records standing.
-_REVISIONS = {"estimator": 2, "cevae": 2}
+REVISIONS = {"estimator": 3, "cevae": 2}
 SCALES = ("book", "paper")
 LIBRARIES = ("stochtree", "econml")
 DEFERRAL_RATES = {"ihdp": 0.1, "ihdp_cov": 0.5, "cemnist": 0.5, "smooth": 0.1, "step": 0.1}
@@ -77,8 +77,8 @@ def configurations(scale: str) -> list[Configuration]:
     for problem, count in _RUNS[scale].items():
         for method in methods.get(problem, METHODS):
             run: Configuration = {"problem": problem, "method": method, "settings": _settings(scale, problem, method)}
-            if method in _REVISIONS:
-                run["revision"] = _REVISIONS[method]
+            if method in REVISIONS:
+                run["revision"] = REVISIONS[method]
             if problem == "cemnist" and scale == "book":
                 run["threshold_rows"] = 500
             least = _LEAST_RUNS_ON_IHDP.get(method, 0) if problem == "ihdp" else 0

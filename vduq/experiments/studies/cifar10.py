@@ -102,7 +102,8 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}, "training": {"head_lr": 0.1, "lr": 0.03}},
 }
 # Every other method has three.
-_BOOK_SEEDS = {"softmax": 5, "ensemble": 1, "sngp": 1, "sv_dkl": 1, "convolutional_gp": 1, "inducing": 2}
+_BOOK_SEEDS = {"softmax": 5, "inducing": 2}
+_BOOK_SEEDS |= dict.fromkeys(("ensemble", "sngp", "duq", "duq_published", "sv_dkl", "convolutional_gp"), 1)
 _BOOK_SIDE_EPOCHS = 2
 _MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 

@@ -18,6 +18,7 @@ from vduq.causal import TreatmentEffectEstimator
 from vduq.datasets.everyday import r_table
 from vduq.experiments.records import Configuration, Outcome, with_seeds
 from vduq.experiments.runner import Context
+from vduq.experiments.studies.causal import REVISIONS
 
 VERSION = 1
 SCALES = ("book",)
@@ -32,7 +33,8 @@ Study = tuple[Any, Any, pd.DataFrame]
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study. A run's seed also shuffles its placebo, or draws its simulations."""
     counts = dict.fromkeys(PLACEBOS, 6) | {"trial": 3, "survey": 3} | dict.fromkeys(SIMULATIONS, 10)
-    runs = [with_seeds([{"problem": name, "method": "estimator"}], range(count)) for name, count in counts.items()]
+    ours = {"method": "estimator", "revision": REVISIONS["estimator"]}
+    runs = [with_seeds([{"problem": name, **ours}], range(count)) for name, count in counts.items()]
     runs.append(with_seeds([{"problem": name, "method": "econml"} for name in ("trial", "survey")], range(3)))
     return sorted((run for each in runs for run in each), key=lambda run: run["seed"])
 
