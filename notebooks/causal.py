@@ -389,9 +389,10 @@ held.set_axis(["everyone", "the treated"], axis=1).rename_axis("100 studies each
 # trials. On IHDP the networks train as the protocol says. On CEMNIST they get six
 # epochs, where it allows hundreds, and BART keeps fewer draws throughout. Values are
 # the mean ± standard error over the replications that all methods share. The last three
-# rows of the IHDP tables are not in the paper. **BCEVAE departs from its source**, so
-# its rows are no verdict on the method: its last dropout of 0.5 comes on top of the
-# usual 0.1, and its standard deviations start and are floored differently.
+# rows of the IHDP tables are not in the paper. The dropout networks depart from their
+# source in small ways. They start from torch's default weights and not He's. All but
+# BCEVAE floor their standard deviations at 0.001. On images, BCEVAE's decoder is dense
+# and not convolutional.
 
 # %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records

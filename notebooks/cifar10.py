@@ -167,9 +167,6 @@ for name, pictures, found in (
 extremes = plots.image_rows(strips, "the most extreme is on the left")
 
 # %% [markdown]
-# Seconds of training give a poor classifier, and an AUROC that swings with the seed.
-# Comparing methods needs the study.
-#
 # (cifar-table-1)=
 # ## Table 1
 #
@@ -182,19 +179,16 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # | Network | WRN-10-2 on 2×2 patches, no dropout | WRN-28-10 | WRN-28-10 |
 # | Epochs over 50,000 images | 8 | 25 | 200; SNGP 250 |
 # | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD |
-# | Seeds | softmax 5, the vDUQs 3, others 1 | softmax 5, others 1 | 5 |
+# | Seeds | softmax 5, the vDUQs and DDU 3, others 1 | softmax 5, others 1 | 5 |
 #
 # The rivals are an ensemble of five softmax networks; SNGP {cite:p}`sngp`, which has a
 # Gaussian process made of random features; DUQ {cite:p}`duq`, which measures distance
 # to a centroid for each class; and DDU {cite:p}`ddu`, which fits a density to the
 # features. Each head's learning rate was set in short trials on held-out training
-# images. **Two rivals fall short of their published form**, so their rows are no
-# verdict on the methods:
-#
-# - DUQ's gradient penalty has a weight of 0.05, a tenth of the published one, and its
-#   centroids a momentum of 0.95. Both were set in those trials.
-# - DDU's network has capped convolutions, but not the published leaky ReLUs or average
-#   pooling in its shortcuts. Its density is fitted to 10,000 of the training images.
+# images. Those trials also gave DUQ's centroids a momentum of 0.95, where 0.999 suits a
+# long run, and its gradient penalty a weight of 0.05. A second row has the published
+# weight of 0.5. DDU has its published network, with leaky ReLUs and pooled shortcuts,
+# and fits its density to all the training images.
 #
 # *NLL* is the negative log-likelihood of the true labels, and the *calibration error*
 # is the mean gap between confidence and accuracy; lower is better. Values are the mean
@@ -210,6 +204,8 @@ records = (
 )
 print(experiments.provenance(records))
 means = experiments.to_frame(records).groupby("method").mean(numeric_only=True)
+names = {key: name for key, name in cifar10.NAMES.items() if key in means.index}
+published = [cifar10.PUBLISHED[method] for method in names]
 
 
 def table(problem, headings, digits=3):
@@ -221,10 +217,10 @@ quality = table(
     {"accuracy": "accuracy", "nll": "NLL", "calibration_error": "calibration error"},
 )
 quality = quality.join(table("table1", {"seconds_per_epoch": "s per epoch"}, 0)).loc[
-    list(cifar10.NAMES)
+    list(names)
 ]
 quality["published accuracy"] = [
-    f"{value / 100:.3f}" if value else "" for value, _ in cifar10.PUBLISHED.values()
+    f"{value / 100:.3f}" if value else "" for value, _ in published
 ]
 quality.rename(cifar10.NAMES)
 
@@ -234,10 +230,10 @@ quality.rename(cifar10.NAMES)
 # own.
 
 # %% tags=["hide-input"]
-own_score = dict.fromkeys(cifar10.NAMES, "entropy") | {
-    "duq": "distance",
-    "ddu": "density",
+own_score = {
+    method: "distance" if method[:3] == "duq" else "entropy" for method in names
 }
+own_score["ddu"] = "density"
 detection = pd.DataFrame(
     {
         name: table(
@@ -247,10 +243,10 @@ detection = pd.DataFrame(
                 f"auroc_cifar100_{own_score[method]}": "AUROC, CIFAR-100",
             },
         ).loc[method]
-        for method, name in cifar10.NAMES.items()
+        for method, name in names.items()
     }
 ).T
-detection["published AUROC, SVHN"] = [auroc for _, auroc in cifar10.PUBLISHED.values()]
+detection["published AUROC, SVHN"] = [auroc for _, auroc in published]
 detection
 
 # %% [markdown]

@@ -202,8 +202,8 @@ legend = axes[0].legend()
 # the same picture from the [CIFAR-10](cifar10.ipynb) study, whose stored networks are
 # far smaller than the paper's, and train for a few epochs with another optimiser.
 
-# %% mystnb={"figure": {"caption": "The paper's Figure 5 from our networks (left), and the norms of their convolutions (right). Each dot is a layer of one network. The dotted lines are 1 and the cap of 3.", "name": "batch-norm-constants"}, "image": {"alt": "Strip plots of the Lipschitz constants of batch-norm layers and convolutions, for softmax and three versions of vDUQ."}} tags=["hide-input"]
-methods = ["softmax", "vduq_free", "vduq_convolutions", "vduq"]
+# %% mystnb={"figure": {"caption": "The paper's Figure 5 from our networks (left), and the norms of their convolutions (right). Each dot is a layer of one network. The dotted lines are 1 and the cap of 3.", "name": "batch-norm-constants"}, "image": {"alt": "Strip plots of the Lipschitz constants of batch-norm layers and convolutions, for softmax and four versions of vDUQ."}} tags=["hide-input"]
+methods = ["softmax", "vduq_free", "vduq_convolutions", "vduq_momentum", "vduq"]
 options = {"results_dir": results_dir, "only": ["table1", *methods]}
 records = (
     experiments.run_study("cifar10", scale, device=device, **options)
@@ -221,7 +221,7 @@ for panel, kind in zip(axes, ("batch_norm", "convolution"), strict=True):
         for method in methods
     }
     plots.named_dots(panel, values, name="", log_scale=True, size=4)
-    panel.vlines([1, 3], -0.5, 3.5, color=plots.GREY, linestyle=":")
+    panel.vlines([1, 3], -0.5, 4.5, color=plots.GREY, linestyle=":")
     panel.set(xlabel=f"constant of a {kind.replace('_', '-')} layer", ylabel="network")
     panel.set_xticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
     panel.minorticks_off()
@@ -243,9 +243,9 @@ for panel, kind in zip(axes, ("batch_norm", "convolution"), strict=True):
 # over seeds). *AUROC* is the chance that an unfamiliar image gets a higher entropy than
 # a familiar one.
 #
-# One thing besides the cap differs. As in the paper, a capped batch-norm layer averages
-# its statistics with a momentum of 0.01, and a free one with 0.1. In a run of eight
-# epochs that may matter as much as the cap.
+# A free batch-norm layer averages its statistics with a momentum of 0.1, and the
+# paper's capped one with 0.01. So that only the cap differs, one more row gives the
+# capped layers 0.1 too.
 
 # %% tags=["hide-input"]
 headings = {
@@ -260,7 +260,7 @@ ablation["published AUROC, SVHN"] = pd.Series(
 ablation.rename(cifar10.NAMES)
 
 # %% [markdown]
-# At `book` scale it does not matter. The four AUROCs lie within the spread between
+# At `book` scale it does not matter. The five AUROCs lie within the spread between
 # seeds, so these runs neither confirm nor rule out the paper's gain of about 0.03. The
 # figure above suggests why they are so alike. A convolution's scale is cancelled by the
 # normalisation that follows it, and with the convolutions capped only

@@ -82,14 +82,14 @@ CLAIMS = [
     _row(
         _CAP_HELPS,
         "vduq_free",
-        "the AUROC without it is the lower",
-        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_free")),
+        "at the same batch-norm momentum, the AUROC without it is the lower",
+        lambda runs: gap(_auroc(runs, "vduq_momentum"), _auroc(runs, "vduq_free")),
     ),
     _row(
         "Normalising only the convolutions loses that gain",
         "vduq_convolutions",
-        "its AUROC is below vDUQ's",
-        lambda runs: gap(_auroc(runs, "vduq"), _auroc(runs, "vduq_convolutions")),
+        "at the same batch-norm momentum, its AUROC is below vDUQ's",
+        lambda runs: gap(_auroc(runs, "vduq_momentum"), _auroc(runs, "vduq_convolutions")),
         "Section 5.3",
         _CAP_HELPS,
     ),
