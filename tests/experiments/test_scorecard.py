@@ -42,7 +42,7 @@ def test_a_comparison_goes_by_the_size_of_its_differences(differences, expected)
 def test_a_claim_waits_for_its_premise(tmp_path):
     def found(loss_without_cap):
         for record in experiments.load_records("cifar10"):
-            loss = {"vduq": 0, "vduq_free": loss_without_cap}.get(record.configuration["method"], 0.1)
+            loss = {"vduq_momentum": 0, "vduq_free": loss_without_cap}.get(record.configuration["method"], 0.1)
             record.metrics["auroc_svhn_entropy"] = 0.9 - loss * (1 + record.seed / 100)
             record.write(records.record_path(tmp_path, "cifar10", record.study_version, record.configuration))
         return (
