@@ -171,8 +171,8 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # ## Table 1
 #
 # One network of each kind cannot rank methods, so the tables come from a stored study.
-# Its `book` scale is much smaller than the paper's. All methods share the network and
-# the budget within a scale.
+# Its `book` scale is much smaller than the paper's. All methods share the network's size
+# and the budget within a scale.
 #
 # | | `book` | `gpu` | `paper` |
 # |---|---|---|---|
@@ -187,8 +187,8 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # features. Each head's learning rate was set in short trials on held-out training
 # images. Those trials also gave DUQ's centroids a momentum of 0.95, where 0.999 suits a
 # long run, and its gradient penalty a weight of 0.05. A second row has the published
-# weight of 0.5. DDU has its published network, with leaky ReLUs and pooled shortcuts,
-# and fits its density to all the training images.
+# weight of 0.5. DDU's network has the published leaky ReLUs and pooled shortcuts, and
+# its density is fitted to all the training images.
 #
 # *NLL* is the negative log-likelihood of the true labels, and the *calibration error*
 # is the mean gap between confidence and accuracy; lower is better. Values are the mean
@@ -231,7 +231,7 @@ quality.rename(cifar10.NAMES)
 
 # %% tags=["hide-input"]
 own_score = {
-    method: "distance" if method[:3] == "duq" else "entropy" for method in names
+    method: "distance" if method.startswith("duq") else "entropy" for method in names
 }
 own_score["ddu"] = "density"
 detection = pd.DataFrame(

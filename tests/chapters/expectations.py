@@ -205,7 +205,7 @@ EXPECTATIONS = {
             "0.35 < usual_Vadam < 0.69 and usual_Vadam < joint_Vadam < joint_BBB / 2",
             "0.4 < usual_BBB < 1.2 and joint_BBB < 8",
             "study_vadam_1 < study_vadam_4 < study_vadam_16 < study_vadam_128",
-            "abs(study_vogn_128 - study_vogn_1) < 0.02",
+            "study_vogn_128 < study_vadam_128 and abs(study_vogn_128 - study_vogn_1) < 0.02",
             "study_vadam_16 < study_bbb_16 and study_bbb_16_128 < study_vadam_128 < study_bbb_128",
             "0 < min(study_tuned_adamw, study_tuned_vadam) - study_tuned_ivon < 2 * study_tuned_sd",
             "study_adult_adam_stopped < study_adult_vadam < study_adult_adam",

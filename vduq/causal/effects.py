@@ -60,11 +60,12 @@ def left_out_means(model: FrozenVDUQ, xt: Tensor, y: Tensor, noise: Tensor) -> T
     """Return both arms' posterior means ``(2, rows)`` at each training row, given all the other rows."""
     parts = []
     for rows, targets, variance in zip(*(each.split(_ROWS_PER_PASS) for each in (xt, y, noise)), strict=True):
-        own, arm = model.embed(rows), rows[:, -1].long()[None]
+        arm = rows[:, -1].long()[None]
         arms = [model.embed(with_treatment(rows[:, :-1], treated)) for treated in (0, 1)]
         mean = torch.cat([model.gp.mean(each) for each in arms])
         # With the whole variance here, a row's own outcome would leak in wherever inducing points are sparse.
-        pull = torch.cat([model.gp.inducing_covariance(each, own) for each in arms]) / variance
+        with_control, with_treated = model.gp.inducing_covariance(*arms)[:, :, 0]
+        pull = torch.where(arm == 1, with_treated, with_control) / variance
         leverage = pull.gather(0, arm).clamp(max=_MOST_LEVERAGE)
         parts.append(mean - pull * (targets - mean.gather(0, arm)) / (1 - leverage))
     return torch.cat(parts, 1)

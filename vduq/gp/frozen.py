@@ -95,8 +95,12 @@ class FrozenGP(nn.Module):
         return self._prior_covariance(a, b).diagonal(dim1=1, dim2=2) + explained.squeeze(1)
 
     def inducing_covariance(self, a: Tensor, b: Tensor) -> Tensor:
-        """Return the part of :meth:`paired_covariance` that passes through the inducing points. Data shrink it."""
-        return ((self.variance_weights + 1) @ (self._coordinates(a) * self._coordinates(b))).squeeze(1)
+        """Return the part of each pair's covariance that passes through the inducing points, which data shrink.
+
+        The shape is ``(2, 2, outputs, rows)``, where the first two axes run over ``a`` and ``b``.
+        """
+        pair = torch.stack([self._coordinates(a), self._coordinates(b)])
+        return torch.einsum("om,aomr,bomr->abor", self.variance_weights[:, 0] + 1, pair, pair)
 
     def variance_of_sum(self, features: Tensor, weights: Tensor) -> Tensor:
         """Return each output's posterior variance of a weighted sum over rows, without a rows-by-rows matrix."""

@@ -29,7 +29,7 @@ class _Autoencoder(OutcomeNetwork):
     def __init__(self, shape: tuple[int, ...], binary_columns: Tensor, dropout: float, binary: bool) -> None:
         super().__init__(binary)
         self.images = len(shape) > 1
-        self.register_buffer("binary_columns", binary_columns & (not self.images))
+        self.register_buffer("binary_columns", binary_columns)
         self.encode, self.latents = encoder(shape, 2, dropout), PerArm(2 * _LATENTS, dropout)
         # Pixels have a mean alone, and a standard deviation of 1.
         outputs = math.prod(shape) * (1 if self.images else 2)

@@ -101,9 +101,7 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     "sv_dkl": {"training": {"head_lr": 0.005}},
     "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}, "training": {"head_lr": 0.1, "lr": 0.03}},
 }
-# Every other method has three.
-_BOOK_SEEDS = {"softmax": 5, "inducing": 2}
-_BOOK_SEEDS |= dict.fromkeys(("ensemble", "sngp", "duq", "duq_published", "sv_dkl", "convolutional_gp"), 1)
+_BOOK_SEEDS = {"softmax": 5, "ddu": 3, "inducing": 2} | {name: 3 for name in _METHODS if name.startswith("vduq")}
 _BOOK_SIDE_EPOCHS = 2
 _MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 
@@ -114,7 +112,7 @@ def configurations(scale: str) -> list[Configuration]:
         return [configure(scale, method, seed) for seed in _MEDIUM_SEEDS for method in _MEDIUM_METHODS]
 
     def seeds(name: str) -> range:
-        return range({"book": _BOOK_SEEDS.get(name, 3), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
+        return range({"book": _BOOK_SEEDS.get(name, 1), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
 
     def shortened(configuration: Configuration) -> Configuration:
         return _merged(configuration, {"training": {"epochs": _BOOK_SIDE_EPOCHS}} if scale == "book" else {})
