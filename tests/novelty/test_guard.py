@@ -116,6 +116,15 @@ def test_the_distances_against_scikit_learn():
     np.testing.assert_allclose(found[:, 3].square(), expected, rtol=1e-5)
 
 
+def test_a_neighbour_in_a_tight_cluster_is_not_lost_to_rounding():
+    centres = torch.randn(10, 32)
+    train, new = (centres.repeat(count, 1) + 1e-3 * torch.randn(10 * count, 32) for count in (4, 5))
+    learner = distances.DistanceLearner(1, 100, torch.Generator())
+    learner.add(train, [train], None)
+    exact = torch.cdist(*(nn.functional.normalize(each.double()) for each in (new, train))).kthvalue(3).values
+    assert (learner.distances()(new, [new])[:, 0] / exact - 1).abs().median() < 1e-3
+
+
 def test_a_stream_is_read_once_and_only_a_uniform_sample_is_kept(monkeypatch):
     monkeypatch.setattr(guarded, "FEWEST_STORED_ROWS", 200)
     rows = torch.cat([torch.randn(3000, 6) + 9, torch.randn(1000, 6) - 9])

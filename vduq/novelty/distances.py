@@ -87,9 +87,10 @@ class Distances(nn.Module):
         by_class, overall, *others = self.gaussians
         direction = direction - self.centre
         gaps = torch.addmm(self.squares, direction, self.centred.T, alpha=-2)
-        squared = gaps.topk(NEIGHBOUR, largest=False).values[:, -1] + direction.square().sum(1)
+        # Within a tight cluster these expanded squares cancel to rounding, so they only choose the neighbour.
+        neighbour = self.centred[gaps.topk(NEIGHBOUR, largest=False).indices[:, -1]]
         # Taking away the distance from all rows leaves the directions that tell classes apart (Ren et al., 2021).
-        found = [squared.relu().sqrt(), by_class(thinned) - overall(thinned)]
+        found = [(direction - neighbour).norm(dim=1), by_class(thinned) - overall(thinned)]
         found += [gaussian(rows).sqrt() for gaussian, rows in zip(others, (lengths, *units), strict=True)]
         return torch.stack(found, 1)
 
