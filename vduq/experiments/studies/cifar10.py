@@ -101,7 +101,8 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     "sv_dkl": {"training": {"head_lr": 0.005}},
     "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}, "training": {"head_lr": 0.1, "lr": 0.03}},
 }
-_BOOK_SEEDS = {"softmax": 5, "ddu": 3, "inducing": 2} | {name: 3 for name in _METHODS if name.startswith("vduq")}
+# Every other method has three. A run of the ensemble or of DUQ costs as much as five networks.
+_BOOK_SEEDS = {"softmax": 5} | dict.fromkeys(("ensemble", "duq", "duq_published"), 1)
 _BOOK_SIDE_EPOCHS = 2
 _MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 
@@ -112,7 +113,7 @@ def configurations(scale: str) -> list[Configuration]:
         return [configure(scale, method, seed) for seed in _MEDIUM_SEEDS for method in _MEDIUM_METHODS]
 
     def seeds(name: str) -> range:
-        return range({"book": _BOOK_SEEDS.get(name, 1), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
+        return range({"book": _BOOK_SEEDS.get(name, 3), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
 
     def shortened(configuration: Configuration) -> Configuration:
         return _merged(configuration, {"training": {"epochs": _BOOK_SIDE_EPOCHS}} if scale == "book" else {})
