@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 JOBS ?= 2
 DEVICE ?= cpu
 
-.PHONY: book test install lint notebooks scorecard bench check-gpu
+.PHONY: book test site install lint notebooks scorecard bench check-gpu
 
 book: $(VENV)/.book
 	$(BIN)/python -m tools.book quickstart
 
-test: lint $(VENV)/newest
-	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 $(BIN)/pytest -n $(JOBS) --dist worksteal
+test: install
+	$(MAKE) -j $(JOBS) lint site $(VENV)/newest
+	VDUQ_SITE=_build/html OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 $(BIN)/pytest -n $(JOBS) --dist worksteal
+
+site: install
 	$(BIN)/python -m tools.book
 
 install: $(VENV)/.dev

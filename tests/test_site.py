@@ -1,5 +1,6 @@
 """The built book, in a real browser with no network."""
 
+import os
 import re
 import shutil
 import threading
@@ -149,10 +150,12 @@ def the_downloads_are_whole(page, origin, site):
 
 
 def test_the_site(tmp_path):
-    """One test, so that the book is built once however the tests are shared out."""
-    faults, site = [], tmp_path / "site"
+    """One test, so that the book is built at most once. ``VDUQ_SITE`` names a build to check in its place."""
+    built = os.environ.get("VDUQ_SITE")
+    faults, site = [], ROOT / built if built else tmp_path / "site"
     with browsing(site, faults) as (page, origin):
-        book.build(site)
+        if not built:
+            book.build(site)
         for check in (
             every_page_renders,
             search_finds_chapters_and_methods,

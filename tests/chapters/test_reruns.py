@@ -83,7 +83,7 @@ def test_a_training_parameter_trains_the_image_networks_afresh():
 def test_the_checks_go_red_without_the_spectral_constraint():
     notebook = read_committed("two_moons")
     notebook.cells.insert(1, nbformat.v4.new_code_cell(UNCAPPING_CELL))
-    assert "claim: largest_constant < 0.65 * 1.05" in problems("two_moons", execute(notebook))
+    assert "claim: largest_constant < 0.65 * 1.05" in problems("two_moons", execute(notebook, epochs=10))
 
 
 def test_another_seed_gives_new_figures_and_the_same_conclusions(tmp_path):
