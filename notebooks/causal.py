@@ -389,10 +389,18 @@ held.set_axis(["everyone", "the treated"], axis=1).rename_axis("100 studies each
 # trials. On IHDP the networks train as the protocol says. On CEMNIST they get six
 # epochs, where it allows hundreds, and BART keeps fewer draws throughout. Values are
 # the mean ± standard error over the replications that all methods share. The last three
-# rows of the IHDP tables are not in the paper. The dropout networks depart from their
-# source in small ways. They start from torch's default weights and not He's. All but
-# BCEVAE floor their standard deviations at 0.001. On images, BCEVAE's decoder is dense
-# and not convolutional.
+# rows of the IHDP tables are not in the paper.
+#
+# The baselines depart from their released code in these ways:
+#
+# - The networks start from torch's default weights, and their biases have no penalty.
+#   All but BCEVAE and DKLITE floor their standard deviations at 0.001.
+# - On images, the convolutions have no padding, and each is followed by a dropout of 0.1
+#   on single values. The source drops whole channels after the first. BCEVAE's decoder
+#   is dense and not convolutional.
+# - DKLITE stops when its loss stops falling. The source stops when the loss's changes
+#   become steady.
+# - BART is stochtree's, with its default priors. The source calls R's dbarts.
 
 # %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records

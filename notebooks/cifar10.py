@@ -179,7 +179,7 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # | Network | WRN-10-2 on 2×2 patches, no dropout | WRN-28-10 | WRN-28-10 |
 # | Epochs over 50,000 images | 8 | 25 | 200; SNGP 250 |
 # | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD |
-# | Seeds | softmax 5, the vDUQs and DDU 3, others 1 | softmax 5, others 1 | 5 |
+# | Seeds | softmax 5, the ensemble and DUQ 1, others 3 | softmax 5, others 1 | 5 |
 #
 # The rivals are an ensemble of five softmax networks; SNGP {cite:p}`sngp`, which has a
 # Gaussian process made of random features; DUQ {cite:p}`duq`, which measures distance
@@ -190,10 +190,15 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # weight of 0.5. DDU's network has the published leaky ReLUs and pooled shortcuts, and
 # its density is fitted to all the training images.
 #
+# Our SNGP departs from the vDUQ authors' version in three ways. Its layer norm has no
+# learned scale. Its kernel's length scale is the length of a normalised row, and not 1.
+# It is scored by entropy, where they use the log-sum-exp of its logits.
+#
 # *NLL* is the negative log-likelihood of the true labels, and the *calibration error*
 # is the mean gap between confidence and accuracy; lower is better. Values are the mean
 # ± standard deviation over seeds, and a value without ± is one run. SVHN is the first
-# 10,000 of its test images. Times vary by a third between runs, so
+# 10,000 of its test images. Times are those of the first seed, since not all seeds ran
+# on one processor. They vary by a third between runs, so
 # [Performance](../book/performance.md) measures the cost side by side.
 
 # %% tags=["hide-input"]
@@ -216,9 +221,9 @@ quality = table(
     "table1",
     {"accuracy": "accuracy", "nll": "NLL", "calibration_error": "calibration error"},
 )
-quality = quality.join(table("table1", {"seconds_per_epoch": "s per epoch"}, 0)).loc[
-    list(names)
-]
+timed = [each for each in records if each.seed == 0]
+times = experiments.summarise(timed, {"seconds_per_epoch": "s per epoch"}, digits=0)
+quality = quality.join(times.loc["table1"]).loc[list(names)]
 quality["published accuracy"] = [
     f"{value / 100:.3f}" if value else "" for value, _ in published
 ]
@@ -255,9 +260,9 @@ detection
 # {glue:text}`study_accuracy_softmax:.1%`. Its AUROC on SVHN is
 # {glue:text}`study_svhn_vduq:.3f`, against {glue:text}`study_svhn_softmax:.3f`, and
 # softmax alone varies by {glue:text}`study_softmax_sd:.3f` between seeds. The ensemble
-# is best in accuracy and on CIFAR-100, and SNGP's one run is best on SVHN. DUQ and DDU,
-# which rely on distance alone, fall far below their published values. The last section
-# looks for the reason.
+# is best in accuracy and on CIFAR-100. SNGP is best on SVHN, though three seeds cannot
+# tell it from softmax. DUQ and DDU, which rely on distance alone, fall far below their
+# published values. The last section looks for the reason.
 
 # %% mystnb={"figure": {"caption": "The share of unfamiliar images that a threshold catches, against the share of CIFAR-10's test images that it rejects. Means over seeds.", "name": "cifar-roc"}, "image": {"alt": "ROC curves of six methods for SVHN and for CIFAR-100."}} tags=["hide-input"]
 roc, axes = plots.panels(2, height=3.9, sharey=True)
