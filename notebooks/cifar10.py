@@ -213,8 +213,8 @@ names = {key: name for key, name in cifar10.NAMES.items() if key in means.index}
 published = [cifar10.PUBLISHED[method] for method in names]
 
 
-def table(problem, headings, digits=3):
-    return experiments.summarise(records, headings, digits=digits).loc[problem]
+def table(problem, headings):
+    return experiments.summarise(records, headings, digits=3).loc[problem]
 
 
 quality = table(
