@@ -6,14 +6,16 @@ from contextlib import suppress
 import pandas as pd
 
 from vduq.experiments.scorecard.claim import Claim, NotAtThisScaleError, Runs, Test, gap, spread
-from vduq.experiments.studies.cifar10 import INDUCING_COUNTS, PUBLISHED
+from vduq.experiments.studies.cifar10 import INDUCING_COUNTS, PUBLISHED, own_score
 
 _Rule = Callable[[Runs], pd.Series]
 _CAP_HELPS = "Spectral normalisation improves vDUQ's uncertainty"
+# A method is judged by whichever of its settings detects SVHN best, where a scale tries others.
+_OTHER_SETTINGS = {"duq": ("duq_published",)}
 
 
 def _auroc(runs: Runs, method: str) -> pd.Series:
-    return runs("table1", method)["auroc_svhn_distance" if method.startswith("duq") else "auroc_svhn_entropy"]
+    return runs("table1", method)[f"auroc_svhn_{own_score(method)}"]
 
 
 def _points(runs: Runs, method: str, problem: str = "table1") -> pd.Series:
@@ -21,10 +23,8 @@ def _points(runs: Runs, method: str, problem: str = "table1") -> pd.Series:
 
 
 def _best_setting(runs: Runs, method: str) -> str:
-    """Give DUQ the benefit of whichever penalty detects SVHN better, where a scale tries two."""
-    if method == "duq":
-        with suppress(NotAtThisScaleError):
-            return max("duq", "duq_published", key=lambda each: _auroc(runs, each).mean())
+    with suppress(NotAtThisScaleError):
+        return max([method, *_OTHER_SETTINGS.get(method, ())], key=lambda each: _auroc(runs, each).mean())
     return method
 
 

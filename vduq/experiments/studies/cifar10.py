@@ -164,6 +164,11 @@ def run(configuration: Configuration, context: Context) -> Outcome:
     return replace(outcome, metrics=outcome.metrics | {"seconds_per_epoch": seconds})
 
 
+def own_score(method: str) -> str:
+    """Return the score by which a method's authors tell unfamiliar images apart."""
+    return {"duq": "distance", "duq_published": "distance", "ddu": "density"}.get(method, "entropy")
+
+
 def trained_network(configuration: Configuration, x: Tensor, y: Tensor, results_dir: Path) -> tuple[Any, float]:
     """Return a model and its seconds per epoch. It is trained only as far as its checkpoint lacks epochs."""
     record = records.record_path(results_dir / "cifar10", "networks", VERSION, configuration)
