@@ -103,7 +103,6 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 }
 # Every other method has three. A run of the ensemble takes five networks.
 _BOOK_SEEDS = {"softmax": 5, "ensemble": 1}
-_BOOK_SIDE_EPOCHS = 2
 _MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 
 
@@ -115,9 +114,6 @@ def configurations(scale: str) -> list[Configuration]:
     def seeds(name: str) -> range:
         return range({"book": _BOOK_SEEDS.get(name, 3), "gpu": MEMBERS if name == "softmax" else 1, "paper": 5}[scale])
 
-    def shortened(configuration: Configuration) -> Configuration:
-        return _merged(configuration, {"training": {"epochs": _BOOK_SIDE_EPOCHS}} if scale == "book" else {})
-
     runs = [
         configure(scale, method, seed) | {"problem": "table1"}
         for method in list(_METHODS)[:-2]
@@ -127,10 +123,10 @@ def configurations(scale: str) -> list[Configuration]:
     ]
     runs.sort(key=lambda configuration: configuration["seed"])
     for method in ("sv_dkl", "convolutional_gp"):
-        runs += [shortened(configure(scale, method, seed)) | {"problem": "other_gps"} for seed in seeds(method)]
+        runs += [configure(scale, method, seed) | {"problem": "other_gps"} for seed in seeds(method)]
     for seed in seeds("inducing"):
         for count in INDUCING_COUNTS:
-            sized = _merged(shortened(configure(scale, "vduq", seed)), {"head": {"num_inducing": count}})
+            sized = _merged(configure(scale, "vduq", seed), {"head": {"num_inducing": count}})
             runs.append(sized | {"problem": "table3", "method": f"vduq_{count}"})
     return runs + [configure(scale, "softmax", seed) | {"method": "ensemble"} for seed in seeds("ensemble")]
 
