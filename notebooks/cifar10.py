@@ -294,8 +294,8 @@ legend = axes[1].legend(loc="lower right")
 #
 # The paper finds that ten inducing points are as good as a hundred, and that two
 # earlier ways to put a Gaussian process on images are less accurate: SV-DKL
-# {cite:p}`svdkl` and the convolutional GP {cite:p}`convgp`. At `book` scale all of
-# these train for only two epochs. Both rivals also depart from their sources:
+# {cite:p}`svdkl` and the convolutional GP {cite:p}`convgp`. All train for as many
+# epochs as in Table 1. Both rivals depart from their sources:
 #
 # - **SV-DKL** has the grid and the mixing of GPyTorch's version, and like it trains end
 #   to end, where the original pretrains its network. Ours squashes features onto the
@@ -326,12 +326,15 @@ others.set_axis(
 )
 
 # %% [markdown]
-# From 10 points to 100, accuracy goes from {glue:text}`study_accuracy_vduq_10:.1%` to
-# {glue:text}`study_accuracy_vduq_100:.1%`: a small gain, though larger than the
-# published one. SV-DKL is *not* behind here, at {glue:text}`study_accuracy_sv_dkl:.1%`.
-# The paper's 91% comes from a smaller network than vDUQ's, so it did not compare like
-# with like, and our version starts close to a softmax network. The convolutional GP has
-# no network, and is far behind, as published.
+# As published, ten points are enough: accuracy is
+# {glue:text}`study_accuracy_vduq_10:.1%` with 10 and
+# {glue:text}`study_accuracy_vduq_100:.1%` with 100. The first row is Table 1's vDUQ,
+# trained again on a processor that rounds differently.
+#
+# SV-DKL is *not* behind here, at {glue:text}`study_accuracy_sv_dkl:.1%`. The paper's
+# 91% comes from a smaller network than vDUQ's, so it did not compare like with like,
+# and our version starts close to a softmax network. The convolutional GP has no
+# network, and is far behind, as published.
 #
 # ## A failure: the variance points the wrong way
 #

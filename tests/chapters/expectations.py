@@ -171,6 +171,8 @@ EXPECTATIONS = {
             "abs(study_accuracy_vduq - study_accuracy_softmax) < 0.01",
             "abs(study_svhn_vduq - study_svhn_softmax) < study_softmax_sd",
             "max(study_svhn_ddu, study_svhn_duq) < study_svhn_vduq < study_svhn_sngp",
+            "abs(study_accuracy_vduq_100 - study_accuracy_vduq_10) < 0.005",
+            "abs(study_accuracy_vduq_10 - study_accuracy_vduq) < 0.005",
             "study_accuracy_convolutional_gp < study_accuracy_vduq_10 < study_accuracy_sv_dkl",
             "study_variance < 0.5 < study_sngp_variance",
         ),
