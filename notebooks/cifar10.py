@@ -236,10 +236,7 @@ quality.rename(cifar10.NAMES)
 # own.
 
 # %% tags=["hide-input"]
-own_score = {
-    method: "distance" if method.startswith("duq") else "entropy" for method in names
-}
-own_score["ddu"] = "density"
+own_score = {method: cifar10.own_score(method) for method in names}
 detection = pd.DataFrame(
     {
         name: table(
@@ -315,7 +312,7 @@ others = pd.concat(
     ]
 )
 others["published accuracy"] = [
-    value / 100 for value in (*cifar10.PUBLISHED_TABLE_3.values(), 91, 64.6)
+    f"{value / 100:g}" for value in (*cifar10.PUBLISHED_TABLE_3.values(), 91, 64.6)
 ]
 others.set_axis(
     [
@@ -371,11 +368,11 @@ legend = axes[0].legend()
 
 # %% [markdown]
 # The variance is *lower* for house numbers, with an AUROC of
-# {glue:text}`study_variance:.2f`. The right panel says why: their features are not far
-# away. They lie where the training features are *densest*. A network answers what it
-# knows with strong activations, and a house number excites little, so it lands in the
-# middle. In the model above too, it is the images far from the centre that have the
-# high variance:
+# {glue:text}`study_variance:.2f`. The right panel suggests why: in this small network
+# their features are not far away, but lie where the training features are *densest*. A
+# network answers what it knows with strong activations, and a house number excites
+# little, so it lands in the middle. In the model above too, it is the images far from
+# the centre that have the high variance:
 
 # %%
 with torch.no_grad():
