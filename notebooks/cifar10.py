@@ -24,7 +24,7 @@
 #
 # - how to score a model on telling unfamiliar images apart;
 # - what a trained vDUQ is sure and unsure of;
-# - which of the paper's results hold on a small network;
+# - which of the paper's results hold on smaller networks;
 # - why the Gaussian process's variance is the wrong score on images.
 #
 # To [rerun it](../book/rerunning.md) with other parameters:
@@ -173,15 +173,16 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # ## Table 1
 #
 # One network of each kind cannot rank methods, so the tables come from a stored study.
-# Its `book` scale is much smaller than the paper's. All methods share the network's size
-# and the budget within a scale.
+# Its `book` scale has every method, on a network much smaller than the paper's. Its
+# `medium` scale [trains two of them](#cifar-medium) by the paper's recipe. All methods
+# share the network's size and the budget within a scale.
 #
-# | | `book` | `gpu` | `paper` |
-# |---|---|---|---|
-# | Network | WRN-10-2 on 2×2 patches, no dropout | WRN-28-10 | WRN-28-10 |
-# | Epochs over 50,000 images | 8 | 25 | 200; SNGP 250 |
-# | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD |
-# | Seeds | softmax 5, the ensemble 1, others 3 | softmax 5, others 1 | 5 |
+# | | `book` | `medium` | `gpu` | `paper` |
+# |---|---|---|---|---|
+# | Network | WRN-10-2 on 2×2 patches, no dropout | WRN-16-2, no dropout | WRN-28-10 | WRN-28-10 |
+# | Epochs over 50,000 images | 8 | 30 | 25 | 200; SNGP 250 |
+# | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD | SGD |
+# | Seeds | softmax 5, the ensemble 1, others 3 | softmax and vDUQ {glue:text}`study_medium_seeds` | softmax 5, others 1 | 5 |
 #
 # The rivals are an ensemble of five softmax networks; SNGP {cite:p}`sngp`, which has a
 # Gaussian process made of random features; DUQ {cite:p}`duq`, which measures distance
@@ -286,6 +287,39 @@ for panel, (key, title) in zip(
 legend = axes[1].legend(loc="lower right")
 
 # %% [markdown]
+# (cifar-medium)=
+# ### With the paper's recipe
+#
+# Was that network too small, or the optimiser wrong? The `medium` scale trains a deeper
+# one as the paper does: SGD with momentum and weight decay, random crops and flips, and
+# a learning rate of 0.1 that falls to a fifth three times. That schedule is shortened
+# in proportion, from 200 epochs to 30. Neither method was tuned. Training one network
+# takes a core about {glue:text}`study_medium_minutes:.0f` minutes. The total below is
+# too low, as it leaves out the epochs before a run was resumed from a checkpoint.
+
+# %% tags=["hide-input"]
+medium = experiments.load_records("cifar10", "medium")
+print(experiments.provenance(medium))
+medium_runs = experiments.to_frame(medium).groupby("method")
+medium_means = medium_runs.mean(numeric_only=True)
+medium_epochs = medium[0].configuration["training"]["epochs"]
+headings = {
+    "accuracy": "accuracy",
+    "nll": "NLL",
+    "calibration_error": "calibration error",
+    "auroc_svhn_entropy": "AUROC, SVHN",
+    "auroc_cifar100_entropy": "AUROC, CIFAR-100",
+}
+experiments.summarise(medium, headings).loc["table1"].rename(cifar10.NAMES)
+
+# %% [markdown]
+# Both networks now pass 90%, and **the paper's gain on SVHN still does not appear**:
+# vDUQ has {glue:text}`study_medium_svhn_vduq:.3f` and softmax
+# {glue:text}`study_medium_svhn_softmax:.3f`, where the paper has 0.958 and 0.932. So
+# few seeds cannot rule out a gain of that size, and the
+# [scorecard](../book/scorecard.md) gives the interval. vDUQ is the better calibrated.
+
+# %% [markdown]
 # (cifar-table-3)=
 # ## Table 3, and other Gaussian processes
 #
@@ -368,7 +402,7 @@ legend = axes[0].legend()
 
 # %% [markdown]
 # The variance is *lower* for house numbers, with an AUROC of
-# {glue:text}`study_variance:.2f`. The right panel suggests why: in this small network
+# {glue:text}`study_variance:.2f`. The right panel suggests why: in the `book` network
 # their features are not far away, but lie where the training features are *densest*. A
 # network answers what it knows with strong activations, and a house number excites
 # little, so it lands in the middle. In the model above too, it is the images far from
@@ -393,9 +427,17 @@ print(f"Correlation of variance with distance from the centre: {correlation:.2f}
 # features by their length, which may be why its variance does detect SVHN, at
 # {glue:text}`study_sngp_variance:.2f`.
 #
-# A deep, wide network trained for 200 epochs may arrange its features differently;
-# these runs cannot say. On images, use vDUQ's entropy and not its variance. The
-# [guard](unfamiliar_inputs.ipynb) does much better than either, on these same networks.
+# A better network mends the density, but not the variance. At `medium` scale the density
+# of vDUQ's features detects SVHN with an AUROC of
+# {glue:text}`study_medium_density_vduq:.2f`, and that of softmax's with
+# {glue:text}`study_medium_density_softmax:.2f`. So DDU's failure above may be the small
+# network's fault. Yet the variance still points the wrong way, at
+# {glue:text}`study_medium_variance:.2f`: it sees the training features only through
+# ten inducing points.
+#
+# These runs cannot say what the paper's WRN-28-10 does after 200 epochs. On images, use
+# vDUQ's entropy and not its variance. The [guard](unfamiliar_inputs.ipynb) does much
+# better than either, on these same networks.
 #
 # ## Things to try
 #
@@ -425,6 +467,14 @@ record(
     study_softmax_sd=experiments.stacked(
         records, "auroc_svhn_entropy", "table1", "softmax"
     ).std(ddof=1),
+    study_medium_seeds=int(medium_runs.size().min()),
+    study_medium_minutes=medium_means.seconds_per_epoch.mean() * medium_epochs / 60,
+    study_medium_least_accuracy=medium_runs.accuracy.min().min(),
+    study_medium_accuracy=medium_means.accuracy.to_dict(),
+    study_medium_calibration=medium_means.calibration_error.to_dict(),
+    study_medium_svhn=medium_means.auroc_svhn_entropy.to_dict(),
+    study_medium_density=medium_means.auroc_svhn_density.to_dict(),
+    study_medium_variance=medium_means.auroc_svhn_variance["vduq"],
 )
 record_figures(roc=roc, extremes=extremes, scores=scores)
 

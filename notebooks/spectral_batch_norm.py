@@ -201,10 +201,11 @@ legend = axes[0].legend()
 #
 # The paper's Figure 5 pools $\Lambda$ over the batch-norm layers of unconstrained
 # softmax networks. It reports that 95% exceed 1, and that they reach about 12. Here is
-# the same picture from the [CIFAR-10](cifar10.ipynb) study, whose stored networks are
-# far smaller than the paper's, and train for a few epochs with another optimiser.
+# the same picture from the [CIFAR-10](cifar10.ipynb) study. Its `book` networks are far
+# smaller than the paper's, and train for a few epochs with another optimiser. The last
+# two rows are its deeper `medium` networks, which follow the paper's recipe.
 
-# %% mystnb={"figure": {"caption": "The paper's Figure 5 from our networks (left), and the norms of their convolutions (right). Each dot is a layer of one network. The dotted lines are 1 and the cap of 3.", "name": "batch-norm-constants"}, "image": {"alt": "Strip plots of the Lipschitz constants of batch-norm layers and convolutions, for softmax and four versions of vDUQ."}} tags=["hide-input"]
+# %% mystnb={"figure": {"caption": "The paper's Figure 5 from our networks (left), and the norms of their convolutions (right). Each dot is a layer of one network. The dotted lines are 1 and the cap of 3.", "name": "batch-norm-constants"}, "image": {"alt": "Strip plots of the Lipschitz constants of batch-norm layers and convolutions, for softmax and four versions of vDUQ, and for softmax and vDUQ at medium scale."}} tags=["hide-input"]
 methods = ["softmax", "vduq_free", "vduq_convolutions", "vduq_momentum", "vduq"]
 options = {"results_dir": results_dir, "only": ["table1", *methods]}
 records = (
@@ -212,30 +213,36 @@ records = (
     if recompute
     else experiments.load_records("cifar10", scale, **options)
 )
-print(experiments.provenance(records))
+medium = experiments.load_records("cifar10", "medium")
+print(experiments.provenance(records), experiments.provenance(medium), sep="\n")
+rows = {cifar10.NAMES[method]: (records, method) for method in methods}
+rows |= {
+    f"{cifar10.NAMES[method]}, medium": (medium, method)
+    for method in ("softmax", "vduq")
+}
 
 constants, axes = plots.panels(2, sharex=True, sharey=True)
 for panel, kind in zip(axes, ("batch_norm", "convolution"), strict=True):
     values = {
-        cifar10.NAMES[method]: experiments.stacked(
-            records, f"{kind}_constants", "table1", method
-        )
-        for method in methods
+        name: experiments.stacked(runs, f"{kind}_constants", "table1", method)
+        for name, (runs, method) in rows.items()
     }
     plots.named_dots(panel, values, name="", log_scale=True, size=4)
-    panel.vlines([1, 3], -0.5, 4.5, color=plots.GREY, linestyle=":")
+    panel.vlines([1, 3], -0.5, len(rows) - 0.5, color=plots.GREY, linestyle=":")
     panel.set(xlabel=f"constant of a {kind.replace('_', '-')} layer", ylabel="network")
     panel.set_xticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
     panel.minorticks_off()
     panel.label_outer()
 
 # %% [markdown]
-# In our `book`-scale softmax networks only {glue:text}`study_share_softmax:.0%` of the
-# batch-norm layers exceed 1, so the published picture does not carry over to this
-# scale. Their convolutions have grown large, and batch normalisation shrinks the
-# result. What does carry over is the mechanism. Once the convolutions are capped, batch
-# normalisation makes up the difference, and the share rises to
-# {glue:text}`study_share_vduq_convolutions:.0%`.
+# **With the paper's recipe, its picture appears.** In the `medium` softmax networks
+# {glue:text}`study_medium_share:.0%` of the batch-norm layers exceed 1, and the largest
+# reaches {glue:text}`study_medium_largest:.1f`.
+#
+# At `book` scale only {glue:text}`study_share_softmax:.0%` do. There the convolutions
+# have grown large, and batch normalisation shrinks the result. The mechanism still
+# shows: once the convolutions are capped, batch normalisation makes up the difference,
+# and the share rises to {glue:text}`study_share_vduq_convolutions:.0%`.
 #
 # (batch-norm-ablation)=
 # ## Does it matter for uncertainty?
@@ -268,7 +275,7 @@ ablation.rename(cifar10.NAMES)
 # normalisation that follows it, and with the convolutions capped only
 # {glue:text}`study_over_cap:.0%` of the batch-norm layers exceed 3, by a factor of at
 # most {glue:text}`study_excess:.1f`. So the cap hardly changes what this shallow
-# network can compute.
+# network can compute. The experiment has not been run at `medium` scale.
 #
 # ## A failure: the cap holds only in evaluation mode
 #
@@ -302,6 +309,9 @@ study = {
     method: experiments.stacked(records, "batch_norm_constants", "table1", method)
     for method in methods
 }
+medium_softmax = experiments.stacked(
+    medium, "batch_norm_constants", "table1", "softmax"
+)
 record(
     bound=spectral_bound,
     formula_error=max(abs(each / measured - 1) for each in (formula, packaged)),
@@ -315,6 +325,10 @@ record(
     ),
     gain=gains,
     study_share={method: (values > 1).mean() for method, values in study.items()},
+    study_medium={
+        "share": (medium_softmax > 1).mean(),
+        "largest": medium_softmax.max(),
+    },
     study_over_cap=(study["vduq_convolutions"] > 3).mean(),
     study_excess=study["vduq_convolutions"].max() / 3,
     study_auroc={

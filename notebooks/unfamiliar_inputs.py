@@ -193,14 +193,15 @@ print(experiments.provenance(records))
 means = experiments.to_frame(records).groupby("problem").mean(numeric_only=True)
 
 
-def by_shift(metric, detectors):
+def by_shift(metric, detectors, means=means, networks=unfamiliar.NETWORKS):
     rows = {
         (network, shift): {
             name: means.loc[problem, f"{metric}_{key}_{each}"]
             for each, name in detectors.items()
         }
-        for problem, network in unfamiliar.NETWORKS.items()
+        for problem, network in networks.items()
         for key, shift in unfamiliar.SHIFTS.items()
+        if f"{metric}_{key}_guard" in means
     }
     return pd.DataFrame(rows).T.dropna()
 
@@ -248,6 +249,25 @@ parts = {f"without_{part}": part for part in ("doubt", "features", "layers")}
 by_shift("auroc", parts).rsub(aurocs.Guard, axis=0).round(3)
 
 # %% [markdown]
+# ### On deeper networks
+#
+# The CIFAR-10 study also has [networks trained by the paper's recipe](#cifar-medium),
+# which played no part in choosing the guard's defaults. Here are their AUROCs.
+
+# %% tags=["hide-input"]
+medium = experiments.load_records("unfamiliar", "medium")
+print(experiments.provenance(medium))
+medium_means = experiments.to_frame(medium).groupby("problem").mean(numeric_only=True)
+networks = {"vduq": "Medium vDUQ", "softmax": "Medium softmax"}
+medium_aurocs = by_shift("auroc", detectors, medium_means, networks)
+medium_aurocs.round(3)
+
+# %% [markdown]
+# The guard is the best in {glue:text}`study_medium_wins` of these
+# {glue:text}`study_medium_cases` rows, and is never more than
+# {glue:text}`study_medium_shortfall:.3f` behind. Its lead on SVHN is smaller, because
+# these networks' last features already tell house numbers apart.
+#
 # ## A failure: familiar is not the same as right
 #
 # The guard asks whether an input is unusual, and not whether the answer is correct. An
@@ -283,6 +303,11 @@ record(
     study_least_gain=(aurocs.Guard - aurocs.Entropy).min(),
     study_wins=int((aurocs.idxmax(axis=1) == "Guard").sum()),
     study_cases=len(aurocs),
+    study_medium={
+        "wins": int((medium_aurocs.idxmax(axis=1) == "Guard").sum()),
+        "cases": len(medium_aurocs),
+        "shortfall": (medium_aurocs.max(axis=1) - medium_aurocs.Guard).max(),
+    },
     study={
         f"{problem}_{shift}": value
         for shift in ("svhn", "cifar100", "mnist", "out_of_scope")

@@ -30,8 +30,8 @@ HEADLINES = {
     ],
     "two_moons": ["{study_softmax:.2f} for softmax", "{study_vduq:.2f} for vDUQ"],
     "cifar10": [
-        "({study_accuracy_vduq:.1%} against {study_accuracy_softmax:.1%})",
-        "{study_svhn_vduq:.3f} against {study_svhn_softmax:.3f}",
+        "({study_medium_accuracy_vduq:.1%} against {study_medium_accuracy_softmax:.1%})",
+        "{study_medium_svhn_vduq:.3f} against {study_medium_svhn_softmax:.3f}",
     ],
     "causal": ["error of {study_all_ihdp_estimator_pehe_all:.2f}", "cover {study_all_ihdp_estimator_coverage:.0%}"],
 }

@@ -145,6 +145,7 @@ EXPECTATIONS = {
             "0 <= drift_faded < 0.01 and 0.05 < drift_usual <= 1",
             "0.2 < turned_accuracy < 0.5 and 0.05 < turned_flagged < 0.5",
             "study_least_gain > 0 and study_softmax_svhn > study_vduq_svhn > 0.97",
+            "study_medium_wins > study_medium_cases / 2 and 0 <= study_medium_shortfall < 0.02",
         ),
     ),
     "spectral_batch_norm": Chapter(
@@ -156,6 +157,7 @@ EXPECTATIONS = {
             "1.2 < reshaped_random < reshaped_blur <= 3",
             "gain_eval <= bound < gain_train",
             "study_share_softmax < 0.5 < study_share_vduq_convolutions",
+            "study_medium_share > 0.8 and study_medium_largest > 3",
             "abs(study_auroc_vduq - study_auroc_vduq_convolutions) < 0.014",
         ),
     ),
@@ -175,6 +177,10 @@ EXPECTATIONS = {
             "abs(study_accuracy_vduq_10 - study_accuracy_vduq) < 0.005",
             "study_accuracy_convolutional_gp < study_accuracy_vduq_10 < study_accuracy_sv_dkl",
             "study_variance < 0.5 < study_sngp_variance",
+            "study_medium_least_accuracy > 0.9",
+            "study_medium_svhn_vduq < study_medium_svhn_softmax",
+            "study_medium_calibration_vduq < study_medium_calibration_softmax",
+            "study_medium_variance < 0.5 and min(study_medium_density_vduq, study_medium_density_softmax) > 0.85",
         ),
     ),
     "causal": Chapter(

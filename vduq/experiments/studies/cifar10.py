@@ -55,7 +55,7 @@ _MUON = {"optimizer": "muon", "lr": 0.02, "convolution_lr": 0.08, "head_lr": 0.0
 _SHARED = {"batch_size": 128, "padding": 4, "schedule": "triangle", "autocast": False}
 _NETWORK = {
     "book": {"depth": 10, "width": 2, "patch": 2, "dropout": 0.0},
-    # An epoch takes a core two minutes with bfloat16, and nine without. So narrow a network needs no dropout.
+    # Sized so that a core trains one in about two hours. So narrow a network needs no dropout.
     "medium": {"depth": 16, "width": 2, "patch": 1, "dropout": 0.0},
     "gpu": _WRN_28_10,
     "paper": _WRN_28_10,
@@ -103,7 +103,7 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 }
 # Every other method has three. A run of the ensemble takes five networks.
 _BOOK_SEEDS = {"softmax": 5, "ensemble": 1}
-_MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
+_MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(2)
 
 
 def configurations(scale: str) -> list[Configuration]:
