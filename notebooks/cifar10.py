@@ -427,13 +427,14 @@ print(f"Correlation of variance with distance from the centre: {correlation:.2f}
 # features by their length, which may be why its variance does detect SVHN, at
 # {glue:text}`study_sngp_variance:.2f`.
 #
-# A better network mends the density, but not the variance. At `medium` scale the density
-# of vDUQ's features detects SVHN with an AUROC of
-# {glue:text}`study_medium_density_vduq:.2f`, and that of softmax's with
-# {glue:text}`study_medium_density_softmax:.2f`. So DDU's failure above may be the small
-# network's fault. Yet the variance still points the wrong way, at
-# {glue:text}`study_medium_variance:.2f`: it sees the training features only through
-# ten inducing points.
+# A better network mends the density, but not the variance. At `medium` scale the
+# density of vDUQ's features detects SVHN with an AUROC of
+# {glue:text}`study_medium_density_vduq:.2f`. That of softmax's, which has no cap, has
+# {glue:text}`study_medium_density_softmax:.2f`, and varies by
+# {glue:text}`study_medium_density_sd:.2f` between seeds. So DDU's failure above may be
+# the small network's fault. Yet the variance still points the wrong way, at
+# {glue:text}`study_medium_variance:.2f`: it sees the training features only through ten
+# inducing points.
 #
 # These runs cannot say what the paper's WRN-28-10 does after 200 epochs. On images, use
 # vDUQ's entropy and not its variance. The [guard](unfamiliar_inputs.ipynb) does much
@@ -474,6 +475,7 @@ record(
     study_medium_calibration=medium_means.calibration_error.to_dict(),
     study_medium_svhn=medium_means.auroc_svhn_entropy.to_dict(),
     study_medium_density=medium_means.auroc_svhn_density.to_dict(),
+    study_medium_density_sd=medium_runs.auroc_svhn_density.std()["softmax"],
     study_medium_variance=medium_means.auroc_svhn_variance["vduq"],
 )
 record_figures(roc=roc, extremes=extremes, scores=scores)

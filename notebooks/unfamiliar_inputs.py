@@ -258,7 +258,7 @@ by_shift("auroc", parts).rsub(aurocs.Guard, axis=0).round(3)
 medium = experiments.load_records("unfamiliar", "medium")
 print(experiments.provenance(medium))
 medium_means = experiments.to_frame(medium).groupby("problem").mean(numeric_only=True)
-networks = {"vduq": "Medium vDUQ", "softmax": "Medium softmax"}
+networks = {"vduq": "vDUQ", "softmax": "Softmax"}
 medium_aurocs = by_shift("auroc", detectors, medium_means, networks)
 medium_aurocs.round(3)
 

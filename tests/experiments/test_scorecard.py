@@ -71,9 +71,11 @@ def write_cifar10(folder, scale, **aurocs):
 def test_a_scale_with_few_methods_judges_only_their_claims(tmp_path):
     write_cifar10(tmp_path, "book", softmax=0.9, vduq=0.8, sngp=0.95)
     write_cifar10(tmp_path, "medium", softmax=0.96, vduq=0.99)
-    table = scorecard.verdicts(tmp_path).set_index("claim")[["scale", "verdict"]]
-    assert table.loc["vDUQ detects SVHN better than softmax"].tolist() == ["medium", "reproduced at smaller scale"]
-    assert table.loc["SNGP detects SVHN better than softmax"].tolist() == ["book", "reproduced at smaller scale"]
+    table = scorecard.verdicts(tmp_path).set_index("claim")
+    rows = table.loc[[f"{name} detects SVHN better than softmax" for name in ("vDUQ", "SNGP")]]
+    assert rows.scale.tolist() == ["medium", "book"]
+    assert rows.page.tolist() == ["#cifar-medium", "#cifar-table-1"]
+    assert set(rows.verdict) == {"reproduced at smaller scale"}
 
 
 @pytest.mark.parametrize(

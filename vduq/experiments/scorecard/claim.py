@@ -1,7 +1,7 @@
 """A claim, and the rules that turn runs into a verdict."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 from pandas.api import types
@@ -29,6 +29,7 @@ class Test:
         holds: A value for each seed. For a comparison it is the paired difference, positive where the claim holds.
             For a threshold it says whether that is met.
         ours: The values to print.
+        shown_apart: For each scale whose records have a table of their own, its label.
     """
 
     study: str
@@ -37,6 +38,7 @@ class Test:
     holds: Callable[[Runs], pd.Series]
     ours: Callable[[Runs], str]
     needs_paper_scale: bool = True
+    shown_apart: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

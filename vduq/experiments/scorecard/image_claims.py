@@ -38,7 +38,8 @@ def _row(
     accuracy, auroc = PUBLISHED[method]
     published = f"AUROC {auroc}" if accuracy is None else f"{accuracy}%, {auroc:.3f}"
     table = "cifar-table-1" if where == "Table 1" else "batch-norm-ablation"
-    return Claim(where, statement, published, Test("cifar10", table, rule, holds, ours), premise)
+    test = Test("cifar10", table, rule, holds, ours, shown_apart={"medium": "cifar-medium"})
+    return Claim(where, statement, published, test, premise)
 
 
 def _detects_better(name: str, method: str, rule: str = "its AUROC is the higher") -> Claim:

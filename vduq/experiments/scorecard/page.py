@@ -117,7 +117,6 @@ def _timings(results_dir: PathLike | None) -> dict[str, pd.DataFrame]:
 
 
 def _judge(test: Test, frames: dict[str, pd.DataFrame]) -> dict[str, str]:
-    page = f"#{test.shown_in}"
     for scale, frame in frames.items():
         runs = partial(_runs, frame)
         with suppress(NotAtThisScaleError):
@@ -128,9 +127,9 @@ def _judge(test: Test, frames: dict[str, pd.DataFrame]) -> dict[str, str]:
                 "ours": test.ours(runs),
                 "scale": scale,
                 "rule": test.rule,
-                "page": page,
+                "page": f"#{test.shown_apart.get(scale, test.shown_in)}",
             }
-    return {"verdict": "not run", "page": page}
+    return {"verdict": "not run", "page": f"#{test.shown_in}"}
 
 
 def _runs(frame: pd.DataFrame, problem: str, method: str) -> pd.DataFrame:
