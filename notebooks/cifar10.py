@@ -315,9 +315,10 @@ experiments.summarise(medium, headings).loc["table1"].rename(cifar10.NAMES)
 # %% [markdown]
 # Both networks now pass 90%, and **the paper's gain on SVHN still does not appear**:
 # vDUQ has {glue:text}`study_medium_svhn_vduq:.3f` and softmax
-# {glue:text}`study_medium_svhn_softmax:.3f`, where the paper has 0.958 and 0.932. So
-# few seeds cannot rule out a gain of that size, and the
-# [scorecard](../book/scorecard.md) gives the interval. vDUQ is the better calibrated.
+# {glue:text}`study_medium_svhn_softmax:.3f`, where the paper has 0.958 and 0.932. The
+# seeds are too few to rule out a gain of that size, and the
+# [scorecard](../book/scorecard.md) gives the interval. vDUQ is also behind on
+# CIFAR-100, but it is the better calibrated.
 
 # %% [markdown]
 # (cifar-table-3)=
@@ -427,16 +428,15 @@ print(f"Correlation of variance with distance from the centre: {correlation:.2f}
 # features by their length, which may be why its variance does detect SVHN, at
 # {glue:text}`study_sngp_variance:.2f`.
 #
-# A better network mends the density, but not the variance. At `medium` scale the
+# A better network mends vDUQ's density, but not its variance. At `medium` scale the
 # density of vDUQ's features detects SVHN with an AUROC of
 # {glue:text}`study_medium_density_vduq:.2f`. That of softmax's, which has no cap, has
 # {glue:text}`study_medium_density_softmax:.2f`, and varies by
 # {glue:text}`study_medium_density_sd:.2f` between seeds. So DDU's failure above may be
 # the small network's fault. Yet the variance still points the wrong way, at
-# {glue:text}`study_medium_variance:.2f`: it sees the training features only through ten
-# inducing points.
+# {glue:text}`study_medium_variance:.2f`. These runs do not show why.
 #
-# These runs cannot say what the paper's WRN-28-10 does after 200 epochs. On images, use
+# Nor can they say what the paper's WRN-28-10 does after 200 epochs. On images, use
 # vDUQ's entropy and not its variance. The [guard](unfamiliar_inputs.ipynb) does much
 # better than either, on these same networks.
 #
@@ -474,6 +474,7 @@ record(
     study_medium_accuracy=medium_means.accuracy.to_dict(),
     study_medium_calibration=medium_means.calibration_error.to_dict(),
     study_medium_svhn=medium_means.auroc_svhn_entropy.to_dict(),
+    study_medium_cifar100=medium_means.auroc_cifar100_entropy.to_dict(),
     study_medium_density=medium_means.auroc_svhn_density.to_dict(),
     study_medium_density_sd=medium_runs.auroc_svhn_density.std()["softmax"],
     study_medium_variance=medium_means.auroc_svhn_variance["vduq"],

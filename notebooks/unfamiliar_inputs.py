@@ -265,8 +265,9 @@ medium_aurocs.round(3)
 # %% [markdown]
 # The guard is the best in {glue:text}`study_medium_wins` of these
 # {glue:text}`study_medium_cases` rows, and is never more than
-# {glue:text}`study_medium_shortfall:.3f` behind. Its lead on SVHN is smaller, because
-# these networks' last features already tell house numbers apart.
+# {glue:text}`study_medium_shortfall:.3f` behind. On SVHN its lead over the best rival
+# is smaller than on the small networks, because here the last features already tell
+# house numbers apart.
 #
 # ## A failure: familiar is not the same as right
 #
