@@ -219,10 +219,17 @@ def table(problem, headings):
     return experiments.summarise(records, headings, digits=3).loc[problem]
 
 
-quality = table(
-    "table1",
-    {"accuracy": "accuracy", "nll": "NLL", "calibration_error": "calibration error"},
-)
+def auroc_headings(score):
+    sets = {"svhn": "SVHN", "cifar100": "CIFAR-100"}
+    return {f"auroc_{key}_{score}": f"AUROC, {name}" for key, name in sets.items()}
+
+
+headings = {
+    "accuracy": "accuracy",
+    "nll": "NLL",
+    "calibration_error": "calibration error",
+}
+quality = table("table1", headings)
 timed = [each for each in records if each.seed == 0]
 times = experiments.summarise(timed, {"seconds_per_epoch": "s per epoch"}, digits=0)
 quality = quality.join(times.loc["table1"]).loc[list(names)]
@@ -240,13 +247,7 @@ quality.rename(cifar10.NAMES)
 own_score = {method: cifar10.own_score(method) for method in names}
 detection = pd.DataFrame(
     {
-        name: table(
-            "table1",
-            {
-                f"auroc_svhn_{own_score[method]}": "AUROC, SVHN",
-                f"auroc_cifar100_{own_score[method]}": "AUROC, CIFAR-100",
-            },
-        ).loc[method]
+        name: table("table1", auroc_headings(own_score[method])).loc[method]
         for method, name in names.items()
     }
 ).T
@@ -303,14 +304,8 @@ print(experiments.provenance(medium))
 medium_runs = experiments.to_frame(medium).groupby("method")
 medium_means = medium_runs.mean(numeric_only=True)
 medium_epochs = medium[0].configuration["training"]["epochs"]
-headings = {
-    "accuracy": "accuracy",
-    "nll": "NLL",
-    "calibration_error": "calibration error",
-    "auroc_svhn_entropy": "AUROC, SVHN",
-    "auroc_cifar100_entropy": "AUROC, CIFAR-100",
-}
-experiments.summarise(medium, headings).loc["table1"].rename(cifar10.NAMES)
+medium_table = experiments.summarise(medium, headings | auroc_headings("entropy"))
+medium_table.loc["table1"].rename(cifar10.NAMES)
 
 # %% [markdown]
 # Both networks now pass 90%, and **the paper's gain on SVHN still does not appear**:

@@ -184,7 +184,10 @@ for name, found in drift.items():
 # of the features, was revised after a first run of this study, so these test sets are
 # not wholly fresh.
 #
-# The table gives the AUROC, as a mean over three seeds.
+# The table gives the AUROC, as a mean over three seeds. Each seed draws at most
+# {glue:text}`study_images:,` images from a test set. The
+# [CIFAR-10 chapter](cifar10.ipynb) uses more, so its figures for the entropy differ
+# slightly.
 
 # %% tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
@@ -201,9 +204,9 @@ def by_shift(metric, detectors, means=means, networks=unfamiliar.NETWORKS):
         }
         for problem, network in networks.items()
         for key, shift in unfamiliar.SHIFTS.items()
-        if f"{metric}_{key}_guard" in means
+        if f"{metric}_{key}_guard" in means.loc[problem].dropna()
     }
-    return pd.DataFrame(rows).T.dropna()
+    return pd.DataFrame(rows).T
 
 
 detectors = {"guard": "Guard"} | unfamiliar.DETECTORS
@@ -299,6 +302,7 @@ print("Accuracy {accuracy:.0%}, yet only {flagged:.0%} are flagged.".format(**tu
 record(
     auroc=auroc,
     flagged=flagged,
+    study_images=max(each.counts.get("svhn", 0) for each in records),
     drift={name: found.p_value for name, found in drift.items()},
     turned=turned,
     study_least_gain=(aurocs.Guard - aurocs.Entropy).min(),
