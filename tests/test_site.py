@@ -28,11 +28,14 @@ FAULTS = """async () => {
     const all = selector => [...document.querySelectorAll(selector)];
     const prose = document.querySelector("article").cloneNode(true);
     prose.querySelectorAll("pre, code, mjx-container, .cell_output").forEach(node => node.remove());
+    // An animation's next frame may still be loading, so a blank image is broken only if its file fails to decode.
+    const blank = all("article img").filter(image => !image.naturalWidth).map(image => image.src);
+    const decoded = await Promise.allSettled(blank.map(src => Object.assign(new Image(), {src}).decode()));
     return [
         ...all("article .math").filter(node => !node.querySelector("svg")).map(node => "raw TeX: " + node.textContent),
         ...all("[data-mml-node=merror], mjx-container [fill=red]").map(() => "TeX error"),
         ...(prose.textContent.match(/\\$|\\\\[a-z]+|\\{glue|\\{cite/g) ?? []).map(text => "markup in prose: " + text),
-        ...all("article img").filter(image => !image.naturalWidth).map(image => "broken image: " + image.src),
+        ...blank.filter((_, index) => decoded[index].status === "rejected").map(src => "broken image: " + src),
         ...all("article img").filter(image => !/ /.test(image.alt)).map(image => "no alternative text: " + image.src),
         ...all("article .cell_input pre").filter(node => innerWidth > 1000 && node.scrollWidth > node.clientWidth + 1)
             .map(node => "code scrolls sideways: " + node.textContent.slice(0, 40)),
