@@ -213,6 +213,7 @@ print(experiments.provenance(records))
 means = experiments.to_frame(records).groupby("method").mean(numeric_only=True)
 names = {key: name for key, name in cifar10.NAMES.items() if key in means.index}
 published = [cifar10.PUBLISHED[method] for method in names]
+shifts = {"svhn": "SVHN", "cifar100": "CIFAR-100"}
 
 
 def table(problem, headings):
@@ -220,8 +221,7 @@ def table(problem, headings):
 
 
 def auroc_headings(score):
-    sets = {"svhn": "SVHN", "cifar100": "CIFAR-100"}
-    return {f"auroc_{key}_{score}": f"AUROC, {name}" for key, name in sets.items()}
+    return {f"auroc_{key}_{score}": f"AUROC, {name}" for key, name in shifts.items()}
 
 
 headings = {
@@ -266,9 +266,7 @@ detection
 
 # %% mystnb={"figure": {"caption": "The share of unfamiliar images that a threshold catches, against the share of CIFAR-10's test images that it rejects. Means over seeds.", "name": "cifar-roc"}, "image": {"alt": "ROC curves of six methods for SVHN and for CIFAR-100."}} tags=["hide-input"]
 roc, axes = plots.panels(2, height=3.9, sharey=True)
-for panel, (key, title) in zip(
-    axes, {"svhn": "SVHN", "cifar100": "CIFAR-100"}.items(), strict=True
-):
+for panel, (key, title) in zip(axes, shifts.items(), strict=True):
     for method in ("vduq", "softmax", "ensemble", "sngp", "duq", "ddu"):
         caught = experiments.stacked(
             records, f"{own_score[method]}_{key}_detected", "table1", method
