@@ -186,7 +186,7 @@ for name, found in drift.items():
 #
 # The table gives the AUROC, as a mean over three seeds. Each seed draws at most
 # {glue:text}`study_images:,` images from a test set. The
-# [CIFAR-10 chapter](cifar10.ipynb) uses more, so its figures for the entropy differ
+# [CIFAR-10 study](#cifar-table-1) uses more, so its figures for the entropy differ
 # slightly.
 
 # %% tags=["hide-input"]
