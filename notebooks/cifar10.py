@@ -82,6 +82,7 @@ import torch
 
 import vduq
 from vduq import baselines, datasets, experiments, metrics, plots
+from vduq.experiments.scorecard.claim import interval
 from vduq.experiments.studies import cifar10, image_scores, trained_networks
 from vduq.networks import WideResNet
 from vduq.training import CropAndFlip
@@ -302,16 +303,22 @@ print(experiments.provenance(medium))
 medium_runs = experiments.to_frame(medium).groupby("method")
 medium_means = medium_runs.mean(numeric_only=True)
 medium_epochs = medium[0].configuration["training"]["epochs"]
+medium_svhn = experiments.to_frame(medium).pivot(
+    index="seed", columns="method", values="auroc_svhn_entropy"
+)
+gain_low, gain_high = interval(medium_svhn.vduq - medium_svhn.softmax)
 medium_table = experiments.summarise(medium, headings | auroc_headings("entropy"))
 medium_table.loc["table1"].rename(cifar10.NAMES)
 
 # %% [markdown]
 # Both networks now pass 90%, and **the paper's gain on SVHN still does not appear**:
 # vDUQ has {glue:text}`study_medium_svhn_vduq:.3f` and softmax
-# {glue:text}`study_medium_svhn_softmax:.3f`, where the paper has 0.958 and 0.932. The
-# seeds are too few to rule out a gain of that size, and the
-# [scorecard](../book/scorecard.md) gives the interval. vDUQ is also behind on
-# CIFAR-100, but it is the better calibrated.
+# {glue:text}`study_medium_svhn_softmax:.3f`, where the paper has 0.958 and 0.932.
+# Pairing the runs by seed, a 90% interval for vDUQ's gain goes from
+# {glue:text}`study_medium_gain_low:.3f` to {glue:text}`study_medium_gain_high:.3f`. So
+# on this network a gain as large as the paper's 0.026 is unlikely, though a small one
+# is possible, and the [scorecard](../book/scorecard.md) calls the claim inconclusive.
+# vDUQ is also behind on CIFAR-100, but it is the better calibrated.
 
 # %% [markdown]
 # (cifar-table-3)=
@@ -467,6 +474,7 @@ record(
     study_medium_accuracy=medium_means.accuracy.to_dict(),
     study_medium_calibration=medium_means.calibration_error.to_dict(),
     study_medium_svhn=medium_means.auroc_svhn_entropy.to_dict(),
+    study_medium_gain={"low": gain_low, "high": gain_high},
     study_medium_cifar100=medium_means.auroc_cifar100_entropy.to_dict(),
     study_medium_density=medium_means.auroc_svhn_density.to_dict(),
     study_medium_density_sd=medium_runs.auroc_svhn_density.std()["softmax"],

@@ -179,6 +179,7 @@ EXPECTATIONS = {
             "study_variance < 0.5 < study_sngp_variance",
             "study_medium_least_accuracy > 0.9",
             "study_medium_svhn_vduq < study_medium_svhn_softmax",
+            "study_medium_gain_low < 0 < study_medium_gain_high < 0.958 - 0.932",
             "study_medium_cifar100_vduq < study_medium_cifar100_softmax",
             "study_medium_calibration_vduq < study_medium_calibration_softmax",
             "study_medium_variance < 0.5 < study_medium_density_softmax and study_medium_density_vduq > 0.85",

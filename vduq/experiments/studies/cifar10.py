@@ -103,7 +103,7 @@ _BOOK_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 }
 # Every other method has three. A run of the ensemble takes five networks.
 _BOOK_SEEDS = {"softmax": 5, "ensemble": 1}
-_MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(3)
+_MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 
 
 def configurations(scale: str) -> list[Configuration]:
