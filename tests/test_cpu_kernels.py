@@ -8,6 +8,7 @@ import torch
 from tools.cpu_kernels.patch import cpu_kernels
 from vduq import state
 from vduq.experiments import records
+from vduq.experiments.studies import cifar10, image_training
 from vduq.networks import WideResNet
 
 
@@ -38,3 +39,12 @@ def test_the_kernels_agree_with_torch_in_double_precision(bound, size):
         # A ReLU within rounding of zero can open on one side only, which moves a gradient by a few parts in 1,000.
         tolerance = 1e-2 if name in dict(network.named_parameters()) else 1e-4
         assert (found[name] - value).double().norm() <= tolerance * value.double().norm(), name
+
+
+def test_the_study_uses_the_kernels_on_a_processor_with_bfloat16(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    configuration = cifar10.configure("medium", "softmax", 0)
+    configuration["training"]["epochs"] = 1
+    with state.seeded(0), cpu_kernels():
+        image_training.train(configuration, torch.randn(10, 3, 32, 32), torch.arange(10))
+        assert "kernels" in records.describe_hardware("cpu")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tools.cpu_kernels.layer import normalise_and_convolve, project
 from vduq.experiments import records
+from vduq.experiments.studies import image_training
 from vduq.networks.wide_resnet import _Block
 
 
@@ -32,5 +33,10 @@ def cpu_kernels() -> Iterator[None]:
     def hardware(device: str) -> dict[str, Any]:
         return stock_hardware(device) | ({"kernels": __package__} if used else {})
 
-    with mock.patch.object(_Block, "forward", forward), mock.patch.object(records, "describe_hardware", hardware):
+    with (
+        mock.patch.object(_Block, "forward", forward),
+        mock.patch.object(records, "describe_hardware", hardware),
+        # The kernels compute in float32, so a study that chose bfloat16 would pass them by.
+        mock.patch.object(image_training, "has_fast_bfloat16", lambda device: device.type != "cpu"),
+    ):
         yield
