@@ -300,12 +300,11 @@ legend = axes[1].legend(loc="lower right")
 # %% tags=["hide-input"]
 medium = experiments.load_records("cifar10", "medium")
 print(experiments.provenance(medium))
-medium_runs = experiments.to_frame(medium).groupby("method")
+medium_frame = experiments.to_frame(medium)
+medium_runs = medium_frame.groupby("method")
 medium_means = medium_runs.mean(numeric_only=True)
 medium_epochs = medium[0].configuration["training"]["epochs"]
-medium_svhn = experiments.to_frame(medium).pivot(
-    index="seed", columns="method", values="auroc_svhn_entropy"
-)
+medium_svhn = medium_frame.pivot(index="seed", columns="method").auroc_svhn_entropy
 gain_low, gain_high = interval(medium_svhn.vduq - medium_svhn.softmax)
 medium_table = experiments.summarise(medium, headings | auroc_headings("entropy"))
 medium_table.loc["table1"].rename(cifar10.NAMES)
