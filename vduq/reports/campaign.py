@@ -83,28 +83,14 @@ class Campaign:
             raise ValueError(
                 f"row {bare.argmax() + 1} has a result and no settings. If it is a total, pass skip_footer=1"
             )
-        offered = X[is_empty]
-        if candidates is not None:
+        if candidates is None:
+            X = _settings(X, X[y.notna()], X[is_empty], target, notes)
+            offered = X[is_empty]
+        else:
             is_running |= is_empty
-            parsed = [name for name, column in X.items() if not _holds_labels(column)]
-            source = read_both(candidates, parsed=parsed, **reading | {"text_columns": []})
-            X = X.drop(columns=[name for name in X if name not in source.values and _names_runs(name)])
-            if missing := [name for name in X if name not in source.values]:
-                raise ValueError(f"{candidates.name} lacks the column {missing[0]!r}; add it, or pass --ignore")
-            if unknown := [name for name in source.values if name not in (*X, target, *ignore)]:
-                notes.append(f"Left out {str(unknown)[1:-1]}, which is no setting in {path.name}.")
-            if _has_results(source.cells, target, None):
-                raise ValueError(f"{candidates.name} has values in {target!r}; move any results to {path.name}")
-            offered = source.values[[*X]]
-        if offered.empty:
-            raise ValueError(f"there are no candidates: add rows whose {target!r} is empty, or name a file of them")
-        everything = _settings(X if candidates is None else pd.concat([X, offered]), X[y.notna()], offered, notes)
-        X, offered = (
-            (everything, everything[is_empty])
-            if candidates is None
-            else (everything.iloc[: len(X)], everything.iloc[len(X) :])
-        )
-        if candidates is not None:
+            source, X = _read_candidates(candidates, path, X, target, ignore, reading, notes)
+            everything = _settings(pd.concat([X, source.values[[*X]]]), X[y.notna()], source.values, target, notes)
+            X, offered = everything.iloc[: len(X)], everything.iloc[len(X) :]
             offered = offered[~_is_among(offered, X, everything)]
             if offered.empty:
                 raise ValueError(f"there are no candidates: {path.name} has every row of {candidates.name}")
@@ -150,6 +136,22 @@ def holds_results(path: Path, target: str, pending: str | None, reading: Fields)
     return _has_results(cells, target, pending)
 
 
+def _read_candidates(
+    path: Path, results: Path, X: pd.DataFrame, target: str, ignore: Sequence[str], reading: Fields, notes: list[str]
+) -> tuple[Table, pd.DataFrame]:
+    """Return a file of candidates, and the results' settings ``X`` without any run numbers that it lacks."""
+    parsed = [name for name, column in X.items() if not _holds_labels(column)]
+    source = read_both(path, parsed=parsed, **reading | {"text_columns": []})
+    X = X.drop(columns=[name for name in X if name not in source.values and _names_runs(name)])
+    if missing := [name for name in X if name not in source.values]:
+        raise ValueError(f"{path.name} lacks the column {missing[0]!r}; add it, or pass --ignore")
+    if unknown := [name for name in source.values if name not in (*X, target, *ignore)]:
+        notes.append(f"Left out {str(unknown)[1:-1]}, which is no setting in {results.name}.")
+    if _has_results(source.cells, target, None):
+        raise ValueError(f"{path.name} has values in {target!r}; move any results to {results.name}")
+    return source, X
+
+
 def _is_added(name: str) -> bool:
     return name.replace(" (vduq)", "") in _ADDED or name.startswith("probability of ")
 
@@ -159,8 +161,12 @@ def _has_results(cells: pd.DataFrame, target: str, pending: str | None) -> bool:
     return bool(parse_column(typed.astype(object), na_values=[pending or ""]).notna().any())
 
 
-def _settings(table: pd.DataFrame, finished: pd.DataFrame, candidates: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def _settings(
+    table: pd.DataFrame, finished: pd.DataFrame, candidates: pd.DataFrame, target: str, notes: list[str]
+) -> pd.DataFrame:
     """Return the columns that describe an experiment beforehand, judged by all the rows and not by the few results."""
+    if candidates.empty:
+        raise ValueError(f"there are no candidates: add rows whose {target!r} is empty, or name a file of them")
     found = {}
     for name, column in table.items():
         if candidates[name].isna().all():
