@@ -97,7 +97,8 @@ class ThresholdNetwork(nn.Module):
             weight /= (torch.linalg.matrix_norm(weight, 2, keepdim=True) / bound).clamp_min(1)
 
     def _activated(self, hidden: Tensor) -> Tensor:
-        hidden = functional.silu(hidden)
+        # ONNX Runtime before 1.31 fuses x sigmoid(x) into an operation that it lacks in double precision.
+        hidden = hidden / (1 + (-hidden).exp()) if torch.compiler.is_exporting() else functional.silu(hidden)
         if not self.training:
             return hidden
         # Drawing a mask costs as much as the layer, so all members share one.
