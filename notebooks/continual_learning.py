@@ -235,9 +235,8 @@ record_figures(curves=curves)
 # ## Take it away
 #
 # A linear regression that learns from two lots of rows, whose slopes are 1 and 1.4. It
-# ends between them. The lower second beta lets the curvature forget the first, large
-# gradients. In Lightning or Hugging Face's `Trainer`, give the same optimiser to each
-# run, and call `consolidate` between them.
+# ends between them. In Lightning or Hugging Face's `Trainer`, give the same optimiser
+# to each run, and call `consolidate` between them.
 
 # %% tags=["take-away"]
 import torch
@@ -247,7 +246,7 @@ from vduq.optim import Vadam
 torch.manual_seed(0)
 network, x = torch.nn.Linear(1, 1, bias=False), torch.randn(2, 500, 1)
 y = torch.tensor([1.0, 1.4]).view(2, 1, 1) * x + torch.randn(2, 500, 1)
-optimizer = Vadam(network.parameters(), 500, batch_size=10, betas=(0.9, 0.99))
+optimizer = Vadam(network.parameters(), 500, batch_size=10)
 for lot in range(2):
     for rows in torch.randint(500, (1500, 10)):
         optimizer.zero_grad()

@@ -398,7 +398,9 @@ legend = panel.legend()
 # $$ \sigma^2 = \frac{T}{NBs + \lambda}, \qquad T = \min\Big(1, \frac{N}{50\,d}\Big), $$
 #
 # for $d$ weights and batches of $B$ rows. The factor $B$ undoes the bias above.
-# `vduq.fit` supplies it; in a loop of your own, pass `batch_size`. The *temperature*
+# `vduq.fit` supplies it; in a loop of your own, pass `batch_size`. It also magnifies the
+# first, large gradients, so $s$ keeps only about the last tenth of the steps so far. The
+# *temperature*
 # $T$ makes this a *tempered* posterior, proportional to
 # $[p(\mathcal{D} \mid \theta)\, p(\theta)]^{1/T}$. Near a minimum, each weight's noise
 # adds at most $T/2N$ to a row's loss, so all $d$ together add at most 0.01. A model
@@ -522,11 +524,14 @@ flatness.round(4)
 # ```
 #
 # The callback draws the weights for each step, so validation and checkpoints see their
-# means. Accumulated micro-batches act as one large batch. Gradient clipping limits the
+# means. Accumulated micro-batches act as one large batch. Gradient clipping cuts an unusual
 # step, and leaves the posterior's width alone. A setting that cannot be right, such as
 # sharded weights, raises an error that names it.
 #
-# The loss must be the *mean* negative log-likelihood, with no weight decay. In a loop
+# The loss must be the *mean* negative log-likelihood, with no weight decay. **Its scale
+# matters, as it does not to Adam:** `mse_loss` on a target between 0 and 1 says that the
+# noise is larger than the signal, and the prior wins. Sum over a row's outputs, and for
+# squared errors use `outputs / 2 * mse_loss(...).log()`, which learns the noise. In a loop
 # of your own, put each micro-batch's backward pass under `sample_weights`, and set the
 # optimiser's `max_grad_norm` in place of clipping. The
 # [next chapter](vadam_benchmarks.ipynb) fine-tunes a language model with each
@@ -558,8 +563,7 @@ flatness.round(4)
 
 # %% mystnb={"code_prompt_show": "Show the solution's code", "code_prompt_hide": "Hide the solution's code"} tags=["hide-cell"]
 model = baselines.PlainNetwork(nn.Linear(5, 1, bias=False), 1, task="regression")
-untempered = {"betas": (0.9, 0.99), "initial_precision": 100.0, "temperature": 1.0}
-optimizer = Vadam(model.to(device).parameters(), 512, lr=0.02, **untempered)
+optimizer = Vadam(model.to(device).parameters(), 512, lr=0.02, temperature=1)
 training = {"epochs": max(1, steps // 32), "batch_size": 32, "progress": False}
 vduq.fit(model, inputs, targets, optimizer=optimizer, **training)
 solution = {"ratio": (optimizer.posterior_std()[0] / best_std).mean().item()}

@@ -10,7 +10,7 @@ from tests.optim.test_accumulation import Problem, hugging_face_run, lightning_r
 from tests.optim.test_updates import one_step
 from vduq._utils import seeding
 from vduq.experiments.studies import vadam_defaults
-from vduq.optim import VOGN, Vadam, Vprop
+from vduq.optim import VOGN, Vadam, Vprop, draws
 
 
 @pytest.mark.parametrize("kind", [Vadam, Vprop, VOGN])
@@ -18,8 +18,10 @@ def test_the_temperature_follows_the_rows_per_trainable_weight(kind):
     first, second, frozen = (torch.zeros(size, requires_grad=size < 1000) for size in (150, 50, 1000))
     groups = [{"params": [first, frozen]}, {"params": [second], "temperature": 0.25}]
     optimizer = kind(groups, num_data=100)
-    optimizer.add_param_group({"params": [torch.zeros(7, requires_grad=True)]})
-    assert [each[0].item() for each in optimizer.posterior_std()] == pytest.approx([0.1, 0, 0.5, 0.1])
+    assert [each[0].item() for each in optimizer.posterior_std()] == pytest.approx([0.1, 0, 0.5])
+    optimizer.add_param_group({"params": [torch.zeros(3800, requires_grad=True)]})
+    frozen.requires_grad_()
+    assert [each[0].item() for each in optimizer.posterior_std()] == pytest.approx([0.02, 0.02, 0.5, 0.02])
     assert kind([first], num_data=10**6).posterior_std()[0][0] == 1
     assert kind([first], num_data=100, published=True).posterior_std()[0][0] == 1
 
@@ -84,3 +86,91 @@ def test_the_defaults_learn_the_digits_as_adam_does_and_keep_some_uncertainty():
     assert adam["score"] > 90 and found.pop("published")["score"] < 50
     for scores in found.values():
         assert scores["score"] > adam["score"] - 2 and scores["nll"] < adam["nll"] and scores["epistemic"] > 0.01
+
+
+@pytest.mark.parametrize("kind", [Vadam, Vprop, VOGN])
+def test_adams_arguments_are_refused_where_they_would_mean_something_else(kind):
+    weights = [torch.zeros(2, requires_grad=True)]
+    with pytest.raises(ValueError, match="Pass a learning rate as lr="):
+        kind(weights, 1e-3)
+    with pytest.raises(ValueError, match="set prior_precision"):
+        kind([{"params": weights, "weight_decay": 0.01}], 100)
+
+
+def descend(optimizer, loss, batches):
+    for rows in batches:
+        optimizer.zero_grad()
+        with optimizer.sample_weights():
+            loss(rows).backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("kind", [Vadam, Vprop])
+def test_a_limit_that_every_gradient_passes_does_not_slow_the_steps_and_a_spike_is_still_cut(kind):
+    ends = []
+    for limit in (None, 1e-3):
+        with seeding.seeded(0):
+            weight = torch.zeros(1, requires_grad=True)
+            optimizer = kind([weight], 10**6, max_grad_norm=limit)
+            descend(optimizer, lambda _, weight=weight: (weight - 100).square().sum(), range(50))
+            before = weight.item()
+            descend(optimizer, lambda _, weight=weight: -1e6 * weight.sum(), range(1))
+        ends.append((before, weight.item() - before))
+    assert ends[1][0] == pytest.approx(ends[0][0]) and 0 < ends[1][1] < ends[0][1] / 100
+
+
+def test_the_first_gradients_are_forgotten_so_that_a_second_lot_counts_as_much():
+    with seeding.seeded(0):
+        x, weight = torch.randn(2, 500, 3), torch.zeros(3, requires_grad=True)
+        y = x.sum(2) * torch.tensor([[2.0], [2.4]]) + torch.randn(2, 500)
+        optimizer, widths = Vadam([weight], 500, batch_size=25), []
+        for inputs, targets in zip(x, y, strict=True):
+            batches = ((inputs[rows], targets[rows]) for rows in torch.randint(500, (1500, 25)))
+            descend(optimizer, lambda rows: (rows[0] @ weight - rows[1]).square().mean() / 2, batches)
+            optimizer.consolidate(num_data=500)
+            widths.append(optimizer.posterior_std()[0])
+    precision = x.flatten(0, 1).T @ x.flatten(0, 1) + torch.eye(3)
+    exact = torch.linalg.solve(precision, x.flatten(0, 1).T @ y.flatten())
+    torch.testing.assert_close(weight.data, exact, atol=0.08, rtol=0)
+    assert (widths[0] * (x[0].square().sum(0) + 1).sqrt()).mean() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("trainer", ["fit", "lightning", "hugging face"])
+def test_a_last_batch_of_two_rows_leaves_the_posterior_as_wide(trainer, tmp_path):
+    import lightning
+
+    from vduq.optim.lightning import VariationalCallback
+
+    problem, size = Problem(), 34
+    precision = problem.x.T @ problem.x + torch.eye(8)
+    problem.weight.data = torch.linalg.solve(precision, problem.x.T @ problem.y)
+    optimizer = Vadam(problem.parameters(), 240, temperature=1)
+    with seeding.seeded(0):
+        if trainer == "fit":
+            vduq.fit(problem, problem.x, problem.y, batch_size=size, epochs=40, optimizer=optimizer, progress=False)
+        elif trainer == "lightning":
+            module = lightning.LightningModule()
+            module.problem, module.configure_optimizers = problem, lambda: optimizer
+            module.training_step = lambda batch, *_: problem.loss(*batch)
+            quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+            lightning.Trainer(max_epochs=40, accelerator="cpu", callbacks=[VariationalCallback()], **quiet).fit(
+                module, DataLoader(TensorDataset(problem.x, problem.y), size, shuffle=True)
+            )
+        else:
+            rows = [{"x": x, "labels": y} for x, y in zip(problem.x, problem.y, strict=True)]
+            sizes = {"per_device_train_batch_size": size // 2, "gradient_accumulation_steps": 2}
+            hugging_face_run(problem, optimizer, rows, tmp_path, num_train_epochs=40, save_strategy="no", **sizes)
+    problem.assert_posterior(optimizer)
+
+
+def test_an_interruption_while_the_means_are_put_back_leaves_no_draw(monkeypatch):
+    weights = [torch.zeros(2, requires_grad=True) for _ in range(2)]
+
+    def interrupted(values):
+        monkeypatch.undo()
+        draws._swap({weights[0]: values[weights[0]]})
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), Vadam(weights, 100).sample_weights():
+        monkeypatch.setattr(draws, "_swap", interrupted)
+    assert not torch.cat(weights).any()

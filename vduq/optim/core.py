@@ -20,7 +20,7 @@ Group = Fields
 Measured = dict[Tensor, tuple[Tensor, Tensor | None]]
 _RULES: dict[str, Callable[..., None]] = {
     "lr": lambda name, value: checks.positive(name, value, or_zero=True),
-    "num_data": checks.positive,
+    "num_data": settings.check_num_data,
     "prior_precision": checks.positive,
     "initial_precision": checks.positive,
     "temperature": checks.positive,
@@ -38,6 +38,9 @@ class VariationalOptimizer(Optimizer):
     decay: the prior is part of the update. Without a closure, run the backward pass under :meth:`sample_weights`,
     and then call ``step()``.
 
+    The loss's scale weighs the data against the prior, so a loss that is too small underfits. Sum it over a row's
+    outputs. ``mse_loss`` states a noise variance of 0.5; ``outputs / 2 * mse_loss(...).log()`` leaves it to the data.
+
     To accumulate, put each micro-batch's backward pass under :meth:`sample_weights`, and scale the losses so that they
     add up to the mean. They all get one draw, so the result is that of one large batch. Loss scaling works as for Adam.
     Clipped gradients would understate the curvature, so they are refused: set ``max_grad_norm`` instead.
@@ -50,7 +53,8 @@ class VariationalOptimizer(Optimizer):
 
     Attributes:
         max_grad_norm: If the whole gradient is longer than this, the step shrinks in proportion. The curvature, and so
-            the posterior's width, still comes from the gradient as it was.
+            the posterior's width, still comes from the gradient as it was. Adam's step does not feel a limit that most
+            gradients pass, so for Vadam, Vprop and VadaGrad it is never below twice their recent length.
         sampling: Whether the parameters now hold a draw.
         driven: Whether a trainer's callback makes the draws, so that ``step`` only runs its closure.
 
@@ -70,19 +74,19 @@ class VariationalOptimizer(Optimizer):
 
     # The state that holds each weight's running curvature.
     CURVATURE = "curvature"
+    # Whether a step is the gradient over the root of its running square, and so the same at any scale of the loss.
+    SCALE_FREE = False
     # Class-level defaults, because copying an optimiser keeps only its groups and state.
     sampling = driven = False
     _draw: Draw | None = None
     _stepped_on: Stamps | None = None
     _zeroings = _shared_draws = 0
+    _share_of_batch = 1.0
 
     def __init__(self, params: ParamsT, defaults: Group, max_grad_norm: float | None = None) -> None:
         super().__init__(params, defaults)
         self.max_grad_norm = max_grad_norm
-        if defaults.get("temperature", 1) is None:
-            weights = sum(each.numel() for _, parameters in self._trainable() for each in parameters)
-            for group in (self.defaults, *self.param_groups):
-                group["temperature"] = group["temperature"] or settings.default_temperature(group["num_data"], weights)
+        self._temper()
 
     @property
     def max_grad_norm(self) -> float | None:  # noqa: D102
@@ -110,6 +114,8 @@ class VariationalOptimizer(Optimizer):
             4
         """
         self._check_options(self.defaults | param_group)
+        if param_group.get("weight_decay") and "weight_decay" not in self.defaults:
+            raise ValueError("weight_decay would be ignored: the prior takes its place, so set prior_precision")
         super().add_param_group(param_group)
 
     @torch.no_grad()
@@ -126,6 +132,7 @@ class VariationalOptimizer(Optimizer):
             >>> Vadam([weights], num_data=100, prior_precision=4.0).posterior_std()
             [tensor([0.5000, 0.5000])]
         """
+        self._temper()
         stds: dict[Tensor, Tensor] = {}
         for group, parameters in self._trainable():
             stds |= dict(zip(parameters, self._precisions(group, parameters), strict=True))
@@ -155,7 +162,7 @@ class VariationalOptimizer(Optimizer):
             >>> import torch
             >>> from vduq.optim import Vadam
             >>> mean = torch.zeros(1, requires_grad=True)
-            >>> optimizer = Vadam([mean], num_data=100, lr=0.02, betas=(0.9, 0.99), batch_size=10)
+            >>> optimizer = Vadam([mean], num_data=100, lr=0.02, batch_size=10)
             >>> for centre in (1.0, 3.0):  # As many rows around 1 as around 3, one lot after the other.
             ...     for rows in centre + torch.randn(600, 10):
             ...         _ = optimizer.step(lambda: ((rows - mean).square().mean() / 2).backward())
@@ -163,7 +170,7 @@ class VariationalOptimizer(Optimizer):
             >>> round(mean.item())
             2
         """
-        checks.positive("num_data", num_data)
+        settings.check_num_data("num_data", num_data)
         if "num_data" not in self.defaults:
             raise TypeError(f"{type(self).__name__} has no prior to replace; use Vadam, Vprop, VOGN or IVON")
         if not self._between_steps():
@@ -324,6 +331,15 @@ class VariationalOptimizer(Optimizer):
                     for name in state.keys() & {self.CURVATURE, "prior_curvature", "prior_peak"}:
                         state[name] = state[name] * factor
 
+    def _expect_share(self, share: float) -> None:
+        """Take the next step's rows from a trainer, as a share of the usual. Processes might not agree on them."""
+        if self.defaults.get("published") is False and self.SCALE_FREE and not is_distributed():
+            self._share_of_batch = min(1.0, share)
+
+    def _temper(self) -> None:
+        weights = sum(each.numel() for _, parameters in self._trainable() for each in parameters)
+        settings.temper(self.param_groups, weights)
+
     def _between_steps(self) -> bool:
         return not self.sampling and not (self._draw is not None and self._draw.accumulating())
 
@@ -440,6 +456,7 @@ class VariationalOptimizer(Optimizer):
 
     @torch.no_grad()
     def _new_draw(self, generator: torch.Generator | None = None) -> Draw:
+        self._temper()
         weights: dict[Tensor, Tensor] = {}
         if generator is None and is_distributed():
             # Gradients are averaged over the processes, so all must take theirs at the same weights.
@@ -458,12 +475,14 @@ class VariationalOptimizer(Optimizer):
     def _holding(self, draw: Draw) -> Iterator[None]:
         if self.sampling:
             raise RuntimeError("the weights are already sampled: do not nest sample_weights, or step inside it")
-        self.sampling = True
         try:
+            self.sampling = True
             with draw.in_place():
                 yield
         finally:
             self.sampling = False
+            # Ctrl-C may land in the first attempt to restore the means.
+            draw.restore()
 
     @torch.no_grad()
     def _from_gradients(self, draw: Draw) -> Measured:
@@ -530,26 +549,28 @@ class VariationalOptimizer(Optimizer):
         if not measured:
             raise RuntimeError("no parameter has a gradient: the closure must call backward")
         self._stepped_on = stamps(each for _, parameters in self._trainable() for each in parameters)
+        share, self._share_of_batch = self._share_of_batch, 1.0
         # A sum of squares is finite only if every entry is, and its square too.
         totals = [torch.dot(gradient.flatten(), gradient.flatten()) for gradient, _ in measured.values()]
         totals += [curvature.sum() for _, curvature in measured.values() if curvature is not None]
         totals += [] if loss is None else [torch.as_tensor(loss).sum()]
         if not torch.stack([total.to(totals[0]) for total in totals]).isfinite().all():
             raise FloatingPointError("the loss or a gradient is not finite, so this step was not taken")
-        length = (
-            float(torch.stack([each.to(totals[0]) for each in totals[: len(measured)]]).sum().sqrt())
-            if self.max_grad_norm
-            else 0
-        )
-        self.param_groups[0]["steps"], self._shared_draws = self.param_groups[0].get("steps", 0) + 1, 0
+        # The mean of fewer rows has a larger square, which must not count as curvature.
+        first, kept = self.param_groups[0], share**0.5
+        if self.max_grad_norm:
+            length = kept * float(torch.stack([each.to(totals[0]) for each in totals[: len(measured)]]).sum().sqrt())
+            limit = max(self.max_grad_norm, _usual_limit(first, length) if self.SCALE_FREE else 0)
+            kept *= limit / max(length, limit)
+        first["steps"], self._shared_draws = first.get("steps", 0) + 1, 0
         for group, trainable in self._trainable():
             if parameters := [parameter for parameter in trainable if parameter in measured]:
                 gradients, curvatures = zip(*(measured[parameter] for parameter in parameters), strict=True)
-                if self.max_grad_norm and length > self.max_grad_norm:
+                if kept < 1:
                     curvatures = tuple(
-                        g.square() if h is None else h for g, h in zip(gradients, curvatures, strict=True)
+                        share * (g.square() if h is None else h) for g, h in zip(gradients, curvatures, strict=True)
                     )
-                    gradients = self._shortened(group, parameters, gradients, self.max_grad_norm / length)
+                    gradients = self._shortened(group, parameters, gradients, kept)
                 self._update(group, parameters, list(gradients), list(curvatures))
 
     def _shortened(self, group: Group, parameters: list[Tensor], gradients: Any, share: float) -> Any:
@@ -557,6 +578,13 @@ class VariationalOptimizer(Optimizer):
         shortened = torch._foreach_mul(list(gradients), share)
         self._add_pull(group, parameters, shortened, share - 1)
         return shortened
+
+
+def _usual_limit(group: Group, length: float) -> float:
+    """Return twice the geometric mean of the recent gradients' lengths, and count this one in."""
+    usual = group.get("usual_grad_norm") or length
+    group["usual_grad_norm"] = usual**0.9 * (length or usual) ** 0.1
+    return 2 * usual
 
 
 def _widened(gradient: Tensor) -> Tensor:

@@ -32,6 +32,7 @@ class Draw:
         self.weights = weights
         self.left: Stamps = {}
         self._samples: dict[Tensor, Tensor] = {}
+        self._means: dict[Tensor, Tensor] = {}
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
@@ -39,7 +40,8 @@ class Draw:
         # Swapping the storage leaves the means untouched, and saves copying them twice.
         means, before = {parameter: parameter.data for parameter in self.weights}, stamps(self.weights)
         with ExitStack() as stack:
-            stack.callback(_swap, means)
+            stack.callback(self.restore)
+            self._means = means
             _swap(self.weights)
             # Under DDP, gradients are averaged after these hooks, which would look like clipping.
             if not is_distributed():
@@ -50,6 +52,11 @@ class Draw:
             self.left = stamps(self.weights)
             for parameter in list(means)[-_WATCHED_TENSORS:] if is_distributed() else ():
                 self._sample(parameter)
+
+    def restore(self) -> None:
+        """Put the means back, unless they are."""
+        _swap(self._means)
+        self._means = {}
 
     def accumulating(self) -> bool:
         """Whether gradients taken at this draw are still in place, waiting for more."""

@@ -49,8 +49,8 @@ class VariationalCallback(TrainerCallback):
         if args.n_gpu > 1:
             raise ValueError("n_gpu must be 1 in each process; start several with torchrun, not DataParallel")
         optimizer, self._trainer = getattr(others["optimizer"], "optimizer", others["optimizer"]), _running_trainer()
-        rows = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-        self._driver = Driver(optimizer, args.max_grad_norm, rows)
+        sizes = args.train_batch_size, args.gradient_accumulation_steps, args.world_size
+        self._driver = Driver(optimizer, args.max_grad_norm, others["train_dataloader"], *sizes)
         # This trainer passes no closure, and an interruption between steps must leave a usable optimiser.
         optimizer.driven = False
         self._undo.callback(self._driver.finish)
@@ -69,6 +69,7 @@ class VariationalCallback(TrainerCallback):
         self._undo.close()
 
     def _step(self, step: Callable[..., Tensor], *arguments: object, **keywords: object) -> Tensor:
+        self._driver.begin(self._trainer.state.global_step % (self._driver.steps_per_epoch or 1))
         try:
             with self._driver.optimizer.sample_weights():
                 return step(*arguments, **keywords)

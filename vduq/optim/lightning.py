@@ -35,14 +35,15 @@ class VariationalCallback(Callback):
             )
         if trainer.gradient_clip_val and trainer.gradient_clip_algorithm == "value":
             raise ValueError("gradient_clip_algorithm must be 'norm': clipping values would widen the posterior")
-        size = getattr(trainer.train_dataloader, "batch_size", None)
-        rows = size and size * trainer.accumulate_grad_batches * trainer.world_size
-        self._driver = Driver(trainer.optimizers[0], trainer.gradient_clip_val, rows)
+        loader = trainer.train_dataloader
+        sizes = getattr(loader, "batch_size", None), trainer.accumulate_grad_batches, trainer.world_size
+        self._driver = Driver(trainer.optimizers[0], trainer.gradient_clip_val, loader, *sizes)
         self._clip_value, trainer.gradient_clip_val = trainer.gradient_clip_val, None
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: object, batch_idx: int) -> None:
         """Put the draw in place."""
         assert self._driver is not None
+        self._driver.begin(batch_idx // trainer.accumulate_grad_batches)
         self._driver.hold()
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:

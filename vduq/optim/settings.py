@@ -1,5 +1,7 @@
 """The two sets of defaults: those that train an ordinary network, and those of Khan et al. (2018)."""
 
+import math
+
 from vduq._utils import checks
 from vduq._utils.types import Fields
 
@@ -28,6 +30,21 @@ def default_temperature(num_data: float, weights: int) -> float:
     At a quadratic minimum, each weight's noise adds at most half the temperature to the loss of all the rows.
     """
     return min(1.0, 2 * _COST_OF_NOISE * num_data / max(weights, 1))
+
+
+def temper(groups: list[Fields], weights: int) -> None:
+    """Set the default temperature where a group has none, and lower it once more weights train, as after a thaw."""
+    for group in groups:
+        rows, counted = group.get("tempered_for", (group.get("num_data"), math.inf))
+        if group.get("temperature", 1) is None or weights > counted:
+            group |= {"temperature": default_temperature(rows, weights), "tempered_for": (rows, weights)}
+
+
+def check_num_data(name: str, value: float) -> None:
+    """Refuse less than one row, which is how a learning rate in Adam's position arrives."""
+    checks.positive(name, value)
+    if value < 1:
+        raise ValueError(f"{name} must be the number of training rows; got {value!r}. Pass a learning rate as lr=")
 
 
 def batch_size(group: Fields) -> int:

@@ -14,6 +14,8 @@ from vduq.optim.core import Group, VariationalOptimizer
 
 # A count of steps at which the bias corrections of torch's kernel are 1.
 _TOO_LATE_TO_CORRECT = 1e12
+# A step's share of the running curvature grows about as this power of its number, less one.
+_FORGETTING = 10
 
 
 class Vadam(VariationalOptimizer):
@@ -31,7 +33,9 @@ class Vadam(VariationalOptimizer):
     which has the posterior's mode and :math:`T` times its variance. With :math:`d` trainable weights,
     :math:`T = \min(1, N/50d)`. The noise then adds at most about 0.01 to a row's loss, where at :math:`T = 1` it drowns
     a network that has more weights than rows. And the square of a mean over :math:`B` rows understates their curvature
-    :math:`B` times, if :math:`B` is well below :math:`N`, so :math:`s` is multiplied by :math:`B`.
+    :math:`B` times, if :math:`B` is well below :math:`N`, so :math:`s` is multiplied by :math:`B`. The first
+    gradients are large because the fit is bad, so at step :math:`t` the rate :math:`1 - \beta_2` is at least
+    :math:`10/(t + 9)`, which forgets them, unless ``initial_precision`` is set.
 
     Args:
         params: Parameters, or groups of them with options of their own.
@@ -42,10 +46,11 @@ class Vadam(VariationalOptimizer):
         temperature: :math:`T`. Set it to 1 for the untempered posterior.
         batch_size: :math:`B`, the rows behind one step. ``vduq.fit`` and the trainers' callbacks supply it; a loop of
             your own is taken to have 32. Training bears a wrong value well, but the curvature is off by the same
-            factor. If ``num_data`` counts tokens, give a step's number of tokens.
+            factor, so there drop a last batch of a few rows. If ``num_data`` counts tokens, give a step's tokens.
         initial_precision: :math:`NBs + \lambda` at the start; by default the prior's.
         num_draws: Weight draws per step.
-        max_grad_norm: Shrinks the step when the gradient is longer than this, and leaves :math:`s` alone.
+        max_grad_norm: Shrinks the step when the gradient is unusually long, and longer than this. It leaves :math:`s`
+            alone.
         published: Take the algorithm and the defaults of Khan et al. (2018): :math:`T = B = 1`,
             :math:`\alpha = 0.001`, and no bias correction of the variance's :math:`s`. A large network then needs a
             large ``initial_precision``. Every step also makes fresh noise, where by default a large layer on a CPU
@@ -55,15 +60,18 @@ class Vadam(VariationalOptimizer):
         >>> import torch
         >>> from vduq.optim import Vadam
         >>> x, network = torch.randn(100, 1), torch.nn.Linear(1, 1)
+        >>> y = 2 * x + 0.1 * torch.randn(100, 1)
         >>> optimizer = Vadam(network.parameters(), num_data=100, lr=0.05)
         >>> for _ in range(300):
         ...     optimizer.zero_grad()
         ...     with optimizer.sample_weights():
-        ...         torch.nn.functional.mse_loss(network(x), 2 * x).backward()
+        ...         (torch.nn.functional.mse_loss(network(x), y).log() / 2).backward()
         ...     optimizer.step()
         >>> round(network.weight.item()), len(optimizer.posterior_std())
         (2, 2)
     """
+
+    SCALE_FREE = True
 
     def __init__(
         self,
@@ -112,7 +120,8 @@ class Vadam(VariationalOptimizer):
         correction = 1 - beta2**step
         if corrected:
             # At this rate the state holds the corrected average itself, so the variance and the next prior see it too.
-            beta2, correction = 1 - (1 - beta2) / correction, 1.0
+            least = 0.0 if group.get("published", True) else _FORGETTING / (step + _FORGETTING - 1)
+            beta2, correction = 1 - max((1 - beta2) / correction, least), 1.0
         # Both bias corrections move into two scalars, which saves passes over the weights.
         rate, epsilon = group["lr"] * math.sqrt(correction) / (1 - beta1**step), decay * math.sqrt(correction)
         # Momentum keeps a step stable up to a rate that is higher by the inverse of this factor.
@@ -188,6 +197,8 @@ class Vprop(WithoutMomentum):
         [True, True]
     """
 
+    SCALE_FREE = True
+
     def __init__(
         self,
         params: ParamsT,
@@ -225,7 +236,7 @@ class VadaGrad(VariationalOptimizer):
         beta: How much each squared gradient adds to the precision.
         initial_precision: The inverse variance at the start.
         num_draws: Weight draws per step.
-        max_grad_norm: Shrinks the step when the gradient is longer than this.
+        max_grad_norm: Shrinks the step when the gradient is unusually long, and longer than this.
 
     Example:
         >>> import torch
@@ -238,6 +249,8 @@ class VadaGrad(VariationalOptimizer):
         >>> (weights > 0).tolist()
         [True, True]
     """
+
+    SCALE_FREE = True
 
     def __init__(
         self,

@@ -134,7 +134,8 @@ def fit(
             "weight_decay": None if weight_decay is None else float(weight_decay),
         }
         run.resume(checkpoint)
-    _hook(optimizer, "_expect_batches")(train.rows_per_step(processes.count))
+    usual_rows = train.rows_per_step(processes.count)
+    _hook(optimizer, "_expect_batches")(usual_rows)
     loss = processes.shared_loss(model)
     loss = _with_autocast(torch.compile(loss) if compile else loss, device, autocast)
     history, hold_out = run.history, HoldOut(model, train, held_out, epochs)
@@ -151,7 +152,7 @@ def fit(
                 batches = hold_out.to_learn_from(batches, history.epochs)
                 if augment is not None:
                     batches = (batch._replace(x=augment(batch.x)) for batch in batches)
-                train_loss = processes.mean(_train_epoch(model, loss, optimizer, step_scheduler, batches))
+                train_loss = processes.mean(_train_epoch(model, loss, optimizer, step_scheduler, batches, usual_rows))
                 _require_finite(train_loss, history.epochs)
                 processes.share_buffers(model)
                 modes.require_finite_weights(model)
@@ -218,7 +219,12 @@ def _rows(model: nn.Module, batch: Batch) -> Tensor | float:
 
 
 def _train_epoch(
-    model: nn.Module, loss: Loss, optimizer: Optimizer, scheduler: LRScheduler | None, batches: Iterable[Batch]
+    model: nn.Module,
+    loss: Loss,
+    optimizer: Optimizer,
+    scheduler: LRScheduler | None,
+    batches: Iterable[Batch],
+    usual_rows: int | None,
 ) -> float:
     def closure(batch: Batch) -> Any:
         optimizer.zero_grad()
@@ -231,12 +237,13 @@ def _train_epoch(
     model.train()
     modes.rest_frozen_parts(model, {each for group in optimizer.param_groups for each in group["params"]})
     _hook(model, "before_epoch")()
-    after_step = _hook(model, "after_step")
+    after_step, expect_share = _hook(model, "after_step"), _hook(optimizer, "_expect_share")
     # The sums stay on the device: reading them here would make every step wait.
     total: Tensor | float = 0.0
     rows: Tensor | float = 0
     for batch in batches:
         count = _rows(model, batch)
+        expect_share(len(batch.y) / usual_rows if usual_rows else 1.0)
         total, rows = total + step(model, batch) * count, rows + count
         after_step(batch.x, batch.y)
         if scheduler is not None:
