@@ -14,8 +14,9 @@ from vduq.optim.core import Group, VariationalOptimizer
 
 # A count of steps at which the bias corrections of torch's kernel are 1.
 _TOO_LATE_TO_CORRECT = 1e12
-# A step's share of the running curvature grows about as this power of its number, less one.
-_FORGETTING = 10
+# A step's share of the running curvature grows about as this power of its number, less one. With 10, the late steps
+# of small batches were larger, and cost the validation rows a point.
+_FORGETTING = 4
 
 
 class Vadam(VariationalOptimizer):
@@ -35,7 +36,7 @@ class Vadam(VariationalOptimizer):
     a network that has more weights than rows. And the square of a mean over :math:`B` rows understates their curvature
     :math:`B` times, if :math:`B` is well below :math:`N`, so :math:`s` is multiplied by :math:`B`. The first
     gradients are large because the fit is bad, so at step :math:`t` the rate :math:`1 - \beta_2` is at least
-    :math:`10/(t + 9)`, which forgets them, unless ``initial_precision`` is set.
+    :math:`4/(t + 3)`, which forgets them, unless ``initial_precision`` is set.
 
     Args:
         params: Parameters, or groups of them with options of their own.
