@@ -14,14 +14,18 @@ from vduq.notebook import recorded
 VERSION = 1
 SCALES = ("book",)
 LIBRARIES = ("papermill",)
-_CHAPTERS = ("feature_collapse", "proposition_1", "vadam_vs_adam", "vadam_benchmarks")
+_RUNS = {"feature_collapse": 3, "proposition_1": 3, "vadam_vs_adam": 11, "vadam_benchmarks": 10}
 # The chapters and their tests were written with seeds 0 to 4.
-_SEEDS = range(5, 8)
+_FIRST_SEED = 5
 
 
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study."""
-    return [{"problem": chapter, "method": "defaults", "seed": seed} for seed in _SEEDS for chapter in _CHAPTERS]
+    return [
+        {"problem": chapter, "method": "defaults", "seed": _FIRST_SEED + index}
+        for chapter, count in _RUNS.items()
+        for index in range(count)
+    ]
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:

@@ -1,4 +1,4 @@
-"""The paper's toy problems over ten seeds: Figures 1, 3, 4 and 6, and Section 4's random features.
+"""The paper's toy problems over many seeds: Figures 1, 3, 4 and 6, and Section 4's random features.
 
 The ``paper`` scale follows the authors' released settings for the sinusoid and Appendix A.1 for the moons. The
 ``book`` scale replaces their constant learning rate with a one-cycle schedule, chosen on validation draws.
@@ -22,7 +22,8 @@ from vduq.predictor import Predictor
 
 VERSION = 1
 SCALES = ("book", "paper")
-SEEDS = 10
+# Between the clusters, the ensemble varies too much for ten seeds.
+SEEDS, FIGURE_1_SEEDS = 10, 28
 TEST_SEED_OFFSET = 1000
 MOONS_BOX = ((-2.5, 3.5), (-3.0, 3.0))
 FAR_FROM_MOONS = 1.0
@@ -52,7 +53,8 @@ def configurations(scale: str) -> list[Configuration]:
         {"problem": "moons", "method": "vduq_sgd", "training": as_published, "momentum": 0.9},
         {"problem": "growing_data", "method": "closed_forms"},
     ]
-    return with_seeds(runs, range(SEEDS))
+    compared = [run for run in runs if run["problem"] == "sinusoid" and run["method"] in ("vduq", "ensemble")]
+    return with_seeds(runs, range(SEEDS)) + with_seeds(compared, range(SEEDS, FIGURE_1_SEEDS))
 
 
 def run(configuration: Configuration, context: Context) -> Outcome:

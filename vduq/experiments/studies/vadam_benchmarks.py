@@ -57,7 +57,11 @@ def configurations(scale: str) -> list[Configuration]:
     for size in ADULT_SIZES:
         for method in ("adam", "adam_stopped", "vadam"):
             add(f"adult_{size}", method, batch_size=32, lr=3e-3, steps=3000 if book else 50_000, rows=size)
-    return with_seeds(runs, range(3 if book else 20)) + weight_space_uci.configurations(scale)
+    # Vadam's smallest and largest batches are too close for three seeds.
+    ends = [f"australian_{size}" for size in (BATCH_SIZES[0], BATCH_SIZES[-1])]
+    close = [run for run in runs if book and run["method"] == "vadam" and run["problem"] in ends]
+    seeded = with_seeds(runs, range(3 if book else 20)) + with_seeds(close, range(3, 10))
+    return seeded + weight_space_uci.configurations(scale)
 
 
 def started_narrow(method: str, precision: float) -> str:
