@@ -180,8 +180,8 @@ pd.DataFrame(scores).T[list(headings)].rename(columns=headings).round(2)
 #
 # Two of the paper's remarks do not carry over. vDUQ returns to its prior gradually, not
 # right at the edge of the data: one unit outside, its standard deviation is
-# {glue:text}`vduq_std_edge:.2f`. And between the clusters it is not reliably less sure
-# than the ensemble, as the ten seeds below show.
+# {glue:text}`vduq_std_edge:.2f`. And between the clusters it is on average surer than
+# the ensemble, as the seeds below show.
 #
 # ## Whole functions, and more noise
 #
@@ -253,7 +253,7 @@ legend = starvation.legend(loc="outside lower center", ncols=5)
 # dimension, a thousand are plenty.
 #
 # (toy-seeds)=
-# ## Ten seeds, beside the paper
+# ## Many seeds, beside the paper
 #
 # The paper gives pictures of single runs. The stored study repeats this chapter's
 # default settings (mean ± standard deviation over seeds), and the
@@ -272,6 +272,7 @@ names = {
     ("noisy_sinusoid", "vduq"): "vDUQ, noisy data",
 }
 summary = experiments.summarise(records, headings, digits=2)
+summary["seeds"] = experiments.to_frame(records).groupby(["problem", "method"]).size()
 summary.loc[list(names)].set_axis(names.values())
 
 # %% [markdown]

@@ -128,7 +128,8 @@ pd.DataFrame(live, index=["usual loss", "joint loss"]).T.round(2)
 # 16 × batch size epochs, which is about 5,600 steps. Every method is scored on ten
 # draws. In every figure below, a line is the mean over seeds, and its band reaches from
 # the worst seed to the best. At `book` scale Vadam and VOGN take one draw a step, where
-# the published runs take 16.
+# the published runs take 16. There are three seeds, and ten for Vadam's smallest and
+# largest batches.
 
 # %% mystnb={"figure": {"caption": "The joint test loss on Australian, at four batch sizes.", "name": "vadam-australian"}, "image": {"alt": "Four panels of falling loss curves for BBB with one and sixteen draws, Vadam and VOGN."}} tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records

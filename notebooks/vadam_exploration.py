@@ -89,6 +89,7 @@ require_extras("rl")
 # %%
 import numpy as np
 import torch
+from scipy import stats
 
 from vduq import experiments, plots
 from vduq.reinforcement import DDPG, ExploringVadam
@@ -130,11 +131,33 @@ noise = (
 
 # %% [markdown]
 # In this run, Adam's agent goes from {glue:text}`start:.0f` to
-# {glue:text}`end_Adam:.0f`, and Vadam's to {glue:text}`end_Vadam:.0f`. One run says
-# little about which is better, and the pendulum's random starts supply exploration for
-# free. Note that Vadam's noise ends at {glue:text}`noise:.1%` of its limit, on average
+# {glue:text}`end_Adam:.0f`, and Vadam's to {glue:text}`end_Vadam:.0f`. Vadam's noise ends at {glue:text}`noise:.1%` of its limit, on average
 # over the weights. Near 100%, the gradients have been too small to narrow it, and it
 # acts as noise of a fixed size.
+#
+# One run says little about which is better. The stored study repeats this chapter's
+# defaults with other seeds, and tests each agent on ten starts.
+
+# %% mystnb={"figure": {"caption": "The test return of the mean actor on the pendulum. Lines are means over seeds, and bands reach from the worst seed to the best.", "name": "exploration-pendulum"}, "image": {"alt": "Two rising learning curves with wide, overlapping bands, for Adam and Vadam."}} tags=["hide-input"]
+swings = experiments.load_records("vadam_exploration", only="pendulum")
+print(experiments.provenance(swings))
+pendulum, panel = plots.panels(height=3.2)
+ends = {}
+for name in optimizers:
+    returns = experiments.stacked(swings, "test_returns", "pendulum", name.lower())
+    plots.over_seeds(panel, 5 * np.arange(1, returns.shape[1] + 1), returns, name)
+    ends[name] = returns[:, -1]
+panel.set(xlabel="training episodes", ylabel="test return")
+legend = panel.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+lead = stats.ttest_rel(ends["Vadam"], ends["Adam"]).confidence_interval(0.9)
+
+# %% [markdown]
+# Here DDPG learns, though not with every seed. Adam's agents end at
+# {glue:text}`study_pendulum_Adam:.0f` on average, and Vadam's at
+# {glue:text}`study_pendulum_Vadam:.0f`. Vadam's lead has a 90% interval from
+# {glue:text}`study_lead_low:.0f` to {glue:text}`study_lead_high:.0f`, so **neither is
+# shown to be better**. The pendulum's random starts supply exploration for free. It is not
+# the talk's task, so it has no place on the scorecard.
 #
 # ## HalfCheetah, beside the talk
 #
@@ -145,7 +168,9 @@ noise = (
 
 # %% mystnb={"figure": {"caption": "The test return of the mean actor on HalfCheetah. Lines are means over seeds, and bands reach from the worst seed to the best.", "name": "exploration-cheetah"}, "image": {"alt": "Four learning curves with wide bands, for SGD, Adam, VadaGrad and Vadam."}} tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
-records = get_records("vadam_exploration", scale, results_dir=results_dir)
+records = get_records(
+    "vadam_exploration", scale, results_dir=results_dir, only="half_cheetah"
+)
 print(experiments.provenance(records))
 names = {"sgd": "SGD", "adam": "Adam", "vadagrad": "VadaGrad", "vadam": "Vadam"}
 steps = records[0].counts["steps"]
@@ -275,9 +300,11 @@ record(
     study_steps=steps,
     study={method: values.mean() for method, values in finals.items()},
     study_range={method: np.ptp(values) for method, values in finals.items()},
+    study_pendulum={name: values.mean() for name, values in ends.items()},
+    study_lead=lead._asdict(),
     solution=solution,
 )
-record_figures(live=live, cheetah=cheetah)
+record_figures(live=live, pendulum=pendulum, cheetah=cheetah)
 
 # %% [markdown]
 # ## Take it away

@@ -325,10 +325,11 @@ EXPECTATIONS = {
         ),
     ),
     "vadam_exploration": Chapter(
-        figures=("live", "cheetah"),
-        exact=("study_*", "cheetah"),
+        figures=("live", "pendulum", "cheetah"),
+        exact=("study_*", "pendulum", "cheetah"),
         claims=(
             "start < -900 and -400 < max(end_Adam, end_Vadam) < 0",
+            "-600 < min(study_pendulum_Adam, study_pendulum_Vadam) and study_lead_low < 0 < study_lead_high",
             "0.01 < explored_gap < 500",
             "0.95 < noise <= 1 and 0.05 < unexplored < 0.95",
             "study_range_vadam > study_vadam - min(study_sgd, study_adam, study_vadagrad) > 0",
