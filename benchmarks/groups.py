@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import torch
 
 from benchmarks import campaign, guard, page, probe, scale, speed, tables, training
@@ -18,15 +19,16 @@ def measure(group: str, device: str) -> Record:
     used, commit = device if GROUPS[group] in ON_ANY_DEVICE else "cpu", records.describe_commit()
     started, cpu_started = time.perf_counter(), time.process_time()
     with seeding.seeded(0, used):
-        metrics = {name: float(f"{value:.5g}") for name, value in GROUPS[group](used).items()}
+        found = GROUPS[group](used)
+    arrays = {name: records.compact(found.pop(name)) for name in list(found) if np.ndim(found[name])}
     record = Record(
         study="benchmarks",
         study_version=1,
         scale="book" if used == "cpu" else "gpu",
         configuration={"problem": group, "batch_size": speed.BATCH_SIZE},
         seed=0,
-        metrics=metrics,
-        arrays={},
+        metrics={name: float(f"{value:.5g}") for name, value in found.items()},
+        arrays=arrays,
         counts={},
         hardware=records.describe_hardware(used),
         versions=records.describe_versions(),

@@ -67,7 +67,7 @@ def small_models(device: str) -> dict[str, float]:
     return results
 
 
-def wide_resnet(device: str) -> dict[str, float]:
+def wide_resnet(device: str) -> Fields:
     """Compare vDUQ with softmax on WRN-16-4, or on WRN-28-10 with an accelerator."""
     size, rounds = ((16, 4), 9) if device == "cpu" else ((28, 10), 41)
     x = torch.randn(BATCH_SIZE, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
@@ -83,7 +83,9 @@ def wide_resnet(device: str) -> dict[str, float]:
     timings = alternate(
         {name: stepper(each, sgd(each.parameters()), x, y) for name, each in models.items()}, rounds, device
     )
-    results = ratio("head.step", timings, "head", "softmax") | ratio("full.step", timings, "full", "softmax")
+    results: Fields = ratio("head.step", timings, "head", "softmax") | ratio("full.step", timings, "full", "softmax")
+    # The scorecard judges the paper's claim by the rounds.
+    results |= {f"{name}.seconds": timings[name] for name in ("full", "softmax")}
     predictors = {
         "softmax": models["softmax"],
         "ours": cast(vduq.VDUQ, models["full"]).frozen(),

@@ -59,5 +59,5 @@ def _origin(finding: Finding) -> str:
     if study == "demonstrations":
         return f"This chapter, rerun with {named}. The text above has seed 0, and so other numbers."
     if study == "benchmarks":
-        return "One run of the benchmark."
+        return f"The benchmark's {len(seeds)} alternating rounds take the place of seeds."
     return f"The `{study}` study at `{finding.scale}` scale, {named}."

@@ -77,6 +77,11 @@ def _worst_and_best_count(runs: Runs) -> dict[str, pd.Series]:
     return {"worst number": table.min(axis=1), "best number": table.max(axis=1)}
 
 
+def _step_time(runs: Runs) -> dict[str, pd.Series]:
+    rounds = runs("wide_resnet", "cpu")
+    return {"vDUQ's time over softmax's": rounds["full.seconds"] / rounds["softmax.seconds"]}
+
+
 def _share_above_one(runs: Runs) -> dict[str, pd.Series]:
     constants = runs("table1", "softmax").batch_norm_constants
     return {"share of layers": constants.map(lambda each: (pd.Series(each) > 1).mean())}
@@ -115,9 +120,10 @@ CLAIMS = [
             "benchmarks",
             "performance",
             "wide-resnet-speed",
-            "a training step of WRN-16-4 on a CPU takes at most 1.10 times as long",
-            lambda runs: {"vDUQ's time over softmax's": runs("wide_resnet", "cpu")["full.step"]},
-            lambda ratio: ratio <= 1.1,
+            "a training step of WRN-16-4 on a CPU takes at most 1.10 times as long; the difference is from 1",
+            _step_time,
+            lambda ratio: 1 - ratio,
+            margin=0.1,
         ),
     ),
     Claim(

@@ -87,11 +87,12 @@ def _with_arrays(records: list[Record]) -> pd.DataFrame:
 
 
 def _timings(results_dir: PathLike | None) -> dict[str, pd.DataFrame]:
-    """Return the CPU benchmark of the wide network as a study of one run."""
+    """Return the CPU benchmark of the wide network as a study whose seeds are its rounds."""
     path = (find_results_dir(results_dir) if results_dir else stored_results()) / "benchmarks" / "wide_resnet-cpu.json"
     if not path.exists():
         return {}
-    return {"book": pd.DataFrame([{"problem": "wide_resnet", "method": "cpu", "seed": 0} | read_record(path).metrics])}
+    rounds = pd.DataFrame(read_record(path).arrays).rename_axis("seed").reset_index()
+    return {"book": rounds.assign(problem="wide_resnet", method="cpu")} if len(rounds) else {}
 
 
 def _judge(source: str, claim: Claim, frames: dict[str, pd.DataFrame]) -> Finding:

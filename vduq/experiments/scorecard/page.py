@@ -38,7 +38,10 @@ What each claim measures was fixed before its study ran. Three choices were made
 - Comparisons go by an interval, and not by a count of winning seeds, which ignores how large the differences are.
 - DUQ is given the better of its two penalties.
 - The rules for feature collapse, Proposition 1, logistic regression, local minima and segmentation come from each
-  chapter's own run, so they are checked on three other seeds.
+  chapter's own run, so they are checked on other seeds.
+
+A claim whose first seeds left it open has more. Their number was set once, from the spread of the first ones, and the
+verdict counts them all.
 
 The rule for speed is the benchmark's target. The guard is no claim of either source, so it has no verdict;
 [its study](#guard-study) compares it with other detectors."""
