@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import campaign, guard, page, probe, scale, speed, tables, training
 from vduq._utils import seeding
+from vduq._utils.types import Fields
 from vduq.experiments import Record, records
 
 ON_ANY_DEVICE = (speed.small_models, speed.wide_resnet, speed.optimisers, guard.guard, training.cifar10)
@@ -19,7 +20,7 @@ def measure(group: str, device: str) -> Record:
     used, commit = device if GROUPS[group] in ON_ANY_DEVICE else "cpu", records.describe_commit()
     started, cpu_started = time.perf_counter(), time.process_time()
     with seeding.seeded(0, used):
-        found = GROUPS[group](used)
+        found: Fields = GROUPS[group](used)
     arrays = {name: records.compact(found.pop(name)) for name in list(found) if np.ndim(found[name])}
     record = Record(
         study="benchmarks",
