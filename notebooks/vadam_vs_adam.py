@@ -399,8 +399,7 @@ legend = panel.legend()
 #
 # for $d$ weights and batches of $B$ rows. The factor $B$ undoes the bias above.
 # `vduq.fit` supplies it; in a loop of your own, pass `batch_size`. It also magnifies the
-# first, large gradients, so $s$ forgets them: a step counts as the cube of its number. The
-# *temperature*
+# first, large gradients, which a small model's $s$ therefore forgets. The *temperature*
 # $T$ makes this a *tempered* posterior, proportional to
 # $[p(\mathcal{D} \mid \theta)\, p(\theta)]^{1/T}$. Near a minimum, each weight's noise
 # adds at most $T/2N$ to a row's loss, so all $d$ together add at most 0.01. A model

@@ -14,9 +14,8 @@ from vduq.optim.core import Group, VariationalOptimizer
 
 # A count of steps at which the bias corrections of torch's kernel are 1.
 _TOO_LATE_TO_CORRECT = 1e12
-# A step's share of the running curvature grows about as this power of its number, less one. With 10, the late steps
-# of small batches were larger, and cost the validation rows a point.
-_FORGETTING = 4
+# In an untempered model, a step's share of the running curvature grows about as this power of its number.
+_FORGETTING = 3
 
 
 class Vadam(VariationalOptimizer):
@@ -34,9 +33,12 @@ class Vadam(VariationalOptimizer):
     which has the posterior's mode and :math:`T` times its variance. With :math:`d` trainable weights,
     :math:`T = \min(1, N/50d)`. The noise then adds at most about 0.01 to a row's loss, where at :math:`T = 1` it drowns
     a network that has more weights than rows. And the square of a mean over :math:`B` rows understates their curvature
-    :math:`B` times, if :math:`B` is well below :math:`N`, so :math:`s` is multiplied by :math:`B`. The first
-    gradients are large because the fit is bad, so at step :math:`t` the rate :math:`1 - \beta_2` is at least
-    :math:`4/(t + 3)`, which forgets them, unless ``initial_precision`` is set.
+    :math:`B` times, if :math:`B` is well below :math:`N`, so :math:`s` is multiplied by :math:`B`.
+
+    The first gradients are large because the fit is bad. Unless ``initial_precision`` is set, :math:`s` forgets them:
+    at step :math:`t`, :math:`1 - \beta_2` is at least :math:`k/(t + k - 1)`, with :math:`k = 1 + 3\sqrt T`. A large
+    network so keeps about Adam's memory. Its last gradients vanish as it learns its rows by heart, and would hold too
+    little of them after :meth:`consolidate`.
 
     Args:
         params: Parameters, or groups of them with options of their own.
@@ -121,7 +123,8 @@ class Vadam(VariationalOptimizer):
         correction = 1 - beta2**step
         if corrected:
             # At this rate the state holds the corrected average itself, so the variance and the next prior see it too.
-            least = 0.0 if group.get("published", True) else _FORGETTING / (step + _FORGETTING - 1)
+            power = _FORGETTING * min(1.0, group.get("temperature", 1)) ** 0.5
+            least = 0.0 if group.get("published", True) else (1 + power) / (step + power)
             beta2, correction = 1 - max((1 - beta2) / correction, least), 1.0
         # Both bias corrections move into two scalars, which saves passes over the weights.
         rate, epsilon = group["lr"] * math.sqrt(correction) / (1 - beta1**step), decay * math.sqrt(correction)
