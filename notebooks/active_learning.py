@@ -133,7 +133,8 @@ distinct = {
 # {glue:text}`distinct_information:d`, and the joint rule on
 # {glue:text}`distinct_joint:d`. Over the pool, the mean entropy is
 # {glue:text}`mean_entropy:.2f` nats. Only {glue:text}`mean_information:.2f` of that is
-# information about the function; the rest is noise that no label would remove.
+# information about the function; the model books the rest as noise. With so few labels
+# that is mostly its own underconfidence, which more labels would also remove.
 #
 # ## Does it pay?
 #
@@ -202,7 +203,8 @@ for problem, kind in cases:
 pd.DataFrame(table).T
 
 # %% [markdown]
-# Choosing by uncertainty pays here only if the batch is chosen jointly. For vDUQ that
+# Averaged over the rounds, choosing by uncertainty pays only if the batch is chosen
+# jointly, though without copies vDUQ's entropy catches up at the end. For vDUQ the joint
 # rule gains {glue:text}`study_digits_vduq_joint:+.1f` points, and
 # {glue:text}`study_repeated_vduq_joint:+.1f` when the pool has copies. For Vadam it
 # gains {glue:text}`study_digits_vadam_joint:+.1f` and

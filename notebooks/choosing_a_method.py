@@ -191,6 +191,10 @@ for panel, (metric, label) in zip(axes, columns.items(), strict=True):
 # {glue:text}`study_scarce_softmax:.2f`. In both, another single-pass method gains more:
 # SNGP under rotation, and DUQ with few images.
 #
+# One pass saves no time here. On so small a network the head is most of the work, and
+# vDUQ costs as much as the ensemble of five. On a [large one](#wide-resnet-speed) it costs
+# about as much as softmax.
+#
 # Joining the two sources does little. With Vadam training its features, vDUQ's NLL is
 # {glue:text}`study_scarce_vduq_vadam:.2f` with 500 images, which is a little better,
 # and {glue:text}`study_nll_vduq_vadam:.3f` with 10,000, which is worse. And it gives up
@@ -226,7 +230,7 @@ legend = left.legend()
 # | you have a trained network, and want to flag unfamiliar inputs | `vduq.guard` | [Unfamiliar inputs](unfamiliar_inputs.ipynb) |
 # | you have a trained network, and want a variance, or to add classes later | `vduq.probe` | [Your network](your_network.ipynb), [Learning on the job](learning_on_the_job.ipynb) |
 # | you want the best probabilities, and can pay five times | an ensemble | here, and [CIFAR-10](cifar10.ipynb) |
-# | you want less overconfidence than softmax's, from one pass | vDUQ | here; on [CIFAR-10](cifar10.ipynb) its NLL is no better than softmax's |
+# | you want less overconfidence than softmax's, from one pass of a large network | vDUQ | here; on [CIFAR-10](cifar10.ipynb) its NLL is no better than softmax's |
 # | you need a number with an error bar, or a treatment effect | vDUQ's estimators | [Quickstart](quickstart.ipynb), [Treatment effects](causal.ipynb) |
 # | inputs may lie far outside the data, in few dimensions | vDUQ | [Two moons](two_moons.ipynb) |
 # | inputs will drift, and you can afford one pass | SNGP, if you accept underconfidence on familiar ones | here |

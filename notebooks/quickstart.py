@@ -157,7 +157,7 @@ for panel, label in ((left, "progression after a year"), (right, "standard devia
         X_train.bmi.min(), X_train.bmi.max(), color=plots.GREY, alpha=0.1, linewidth=0
     )
     panel.set(xlabel="body mass index", ylabel=label)
-    panel.legend(loc="upper left")
+    panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 # %% [markdown]
 # The epistemic standard deviation is {glue:text}`epistemic_typical:.0f` at an index of

@@ -168,7 +168,8 @@ constants.to_frame("Lipschitz constant").T.round(3)
 # (moons-seeds)=
 # ## Ten seeds, beside the paper
 #
-# The paper shows one picture of each model and gives no numbers. The stored study
+# The paper shows one picture of each model and one number, softmax's accuracy. The
+# stored study
 # repeats this chapter's default settings over ten seeds (mean ± standard deviation). It
 # adds vDUQ's residual network with no cap, and vDUQ trained as the paper's Appendix A.1
 # says, with Adam at a constant 0.01. The paper names no kernel or number of epochs for

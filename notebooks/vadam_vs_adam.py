@@ -428,7 +428,7 @@ cells.where(scores.notna(), "").rename(columns=vadam_defaults.NAMES)
 # small batches on the wide network and the transformer.
 #
 # Two cautions. Vadam's lead at large batches comes from its higher learning rate: at
-# that rate Adam is {glue:text}`study_same_rate_lead:.1f` points ahead on average, and
+# that rate Adam is {glue:text}`study_same_rate_lead:.1f` points ahead over all cases, and
 # far ahead on the transformer, whose small gradients the prior's $\lambda/N$ damps. And
 # tempering has a price: the weights account for only
 # {glue:text}`study_least_share:.1%` to {glue:text}`study_largest_share:.0%` of the

@@ -271,9 +271,40 @@ by_table.round(2)
 #
 # `ignore` any column that is only known after the target is. No uncertainty estimate can
 # notice such a leak.
+#
+# ## Exercises
+#
+# **1. On paper.** Of 100 held-out rows, 86 lie inside their 90% intervals. Is the model
+# overconfident? And with 860 of 1,000?
+#
+# :::{admonition} Solution
+# :class: dropdown
+#
+# For a calibrated model, the share of $n$ independent rows has a standard deviation of
+# $\sqrt{0.9 \times 0.1 / n}$. That is 3 points for 100 rows, so 86% is ordinary. For
+# 1,000 it is 0.95 points, and 86% lies four of them short: the intervals are too narrow.
+# :::
+#
+# **2. In code.** How many held-out rows have a familiarity below 0.05, and how many would
+# you expect?
+
+# %% mystnb={"code_prompt_show": "Show the solution's code", "code_prompt_hide": "Hide the solution's code"} tags=["hide-cell"]
+ranked = report.least_familiar(int(report.held_out.sum()))
+solution = {"flagged": (ranked.familiarity < 0.05).mean()}
+print(f"{solution['flagged']:.1%} of {len(ranked)} rows are flagged.")
+
+# %% [markdown]
+# :::{admonition} Solution
+# :class: dropdown
+#
+# About one in twenty, and here it is {glue:text}`solution_flagged:.1%`. A low familiarity
+# is therefore no proof of a bad row. Many more than that would say that the held-out rows
+# differ from the others, as later dates or new groups may.
+# :::
 
 # %% tags=["remove-cell"]
 record(
+    solution=solution,
     nll=report.scores["NLL"].to_dict(),
     headline=report.scores.iloc[0, 0],
     test_rows=int(report.held_out.sum()),

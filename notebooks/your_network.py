@@ -163,10 +163,10 @@ table = experiments.summarise(records, headings).drop("angles")
 table.rename(names).rename_axis([None, None])
 
 # %% [markdown]
-# On the requests the two are level, at {glue:text}`study_clinc150_probe_accuracy:.1%`
-# and {glue:text}`study_clinc150_linear_accuracy:.1%`. On the images the probe has
-# {glue:text}`study_cifar10_probe_accuracy:.1%`, against
-# {glue:text}`study_cifar10_linear_accuracy:.1%`. So expect no more accuracy than a tuned
+# On the requests their accuracies are level, at {glue:text}`study_clinc150_probe_accuracy:.3f`
+# and {glue:text}`study_clinc150_linear_accuracy:.3f`. On the images the probe has
+# {glue:text}`study_cifar10_probe_accuracy:.3f`, against
+# {glue:text}`study_cifar10_linear_accuracy:.3f`. So expect no more accuracy than a tuned
 # linear layer's. The probe's variance flags house numbers with an AUROC of
 # {glue:text}`study_cifar10_probe_auroc:.2f`, which the linear layer's entropy matches.
 # What the probe adds is that it tunes itself, and grows: one that got its classes in

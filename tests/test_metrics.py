@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import scipy.stats
 import sklearn.metrics
@@ -5,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vduq import ClassificationPrediction, RegressionPrediction, metrics
+from vduq import ClassificationPrediction, MultilabelPrediction, RegressionPrediction, metrics
 
 
 def classified(probs):
@@ -87,3 +89,8 @@ def test_logits_are_not_taken_for_probabilities():
 
 def test_the_false_positive_rate_at_a_recall():
     assert metrics.false_positive_rate([0, 1, 2, 3], [0.5, 2.5, 4, 5], recall=0.75) == 0.25
+
+
+def test_draws_of_several_labels_have_the_entropy_of_as_many_coins():
+    found = MultilabelPrediction.from_draws(torch.tensor([[[1.0, 0.5, 0.5]], [[0.0, 0.5, 0.5]]]), torch.zeros(1))
+    assert (found.entropy.item(), found.mutual_information.item()) == pytest.approx((3 * math.log(2), math.log(2)))

@@ -207,8 +207,12 @@ class ClassificationPrediction:
             tensor([0.6931])
         """
         average = probs.mean(0)
-        total = entropy(average)
-        return cls(average, total, (total - entropy(probs).mean(0)).clamp_min(0), latent_variance)
+        total = cls._entropy_of(average)
+        return cls(average, total, (total - cls._entropy_of(probs).mean(0)).clamp_min(0), latent_variance)
+
+    @staticmethod
+    def _entropy_of(probs: Tensor) -> Tensor:
+        return entropy(probs)
 
     def matched(self, y: Array) -> Array:
         """Return labels as positions among this prediction's columns, which have no names."""
@@ -230,6 +234,10 @@ class MultilabelPrediction(ClassificationPrediction):
         >>> model.predict(x).probs.shape
         torch.Size([50, 3])
     """
+
+    @staticmethod
+    def _entropy_of(probs: Tensor) -> Tensor:
+        return binary_entropy(probs).sum(-1)
 
 
 @dataclass(frozen=True)

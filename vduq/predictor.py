@@ -77,7 +77,22 @@ class Predictor(nn.Module):
         return self.train(False)
 
     def predict_batch(self, x: Inputs) -> Prediction:
-        """Predict one batch as it is: no checks, no change of mode. This is what compiles and exports."""
+        """Predict one batch as it is: no checks, no change of mode. This is what compiles and exports.
+
+        Args:
+            x: The batch's inputs, on the model's device.
+
+        Returns:
+            A prediction with one entry for each row.
+
+        Example:
+            >>> import torch, vduq
+            >>> class Coin(vduq.predictor.Predictor):
+            ...     def predict_batch(self, x):
+            ...         return vduq.ClassificationPrediction.from_draws(torch.full((1, len(x), 2), 0.5), 0 * x[:, 0])
+            >>> Coin("classification", 2).predict_batch(torch.zeros(3, 1)).probs.shape
+            torch.Size([3, 2])
+        """
         raise NotImplementedError
 
     def predict(self, x: Data, *, batch_size: int | None = None, detach: bool = True) -> Prediction:

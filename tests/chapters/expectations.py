@@ -129,6 +129,7 @@ EXPECTATIONS = {
         claims=(
             "identical == 1",
             "written_agree == 1",
+            "0.01 < solution_flagged < 0.1",
             "nll_vDUQ < nll_constant / 2",
             "0.85 < min(study_groups_unseen_ours, study_time_unseen_ours)",
             "max(study_groups_unseen_ours, study_time_unseen_ours) < 0.95",

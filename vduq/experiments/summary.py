@@ -87,13 +87,13 @@ def provenance(records: Sequence[Record]) -> str:
         >>> experiments.provenance(records)[:40]
         'Stored results: 10 runs of the toy study'
     """
-    first = records[0]
+    first, seeds = records[0], len({record.seed for record in records})
     machines = {
         record.hardware["processor"] if record.hardware["device"] == "cpu" else record.hardware["device"]
         for record in records
     }
     return (
         f"Stored results: {len(records)} runs of the {first.study} study at {first.scale} scale, "
-        f"{len({record.seed for record in records})} seeds, "
+        f"{seeds} seed{'s' * (seeds > 1)}, "
         f"{sum(record.cpu_seconds for record in records) / 60:.0f} CPU minutes on {' and '.join(sorted(machines))}."
     )

@@ -79,7 +79,7 @@ def _worst_and_best_count(runs: Runs) -> dict[str, pd.Series]:
 
 def _step_time(runs: Runs) -> dict[str, pd.Series]:
     rounds = runs("wide_resnet", "cpu")
-    return {"vDUQ's time over softmax's": rounds["full.seconds"] / rounds["softmax.seconds"]}
+    return {"vDUQ's seconds": rounds["full.seconds"], "softmax's seconds": rounds["softmax.seconds"]}
 
 
 def _share_above_one(runs: Runs) -> dict[str, pd.Series]:
@@ -120,9 +120,9 @@ CLAIMS = [
             "benchmarks",
             "performance",
             "wide-resnet-speed",
-            "a training step of WRN-16-4 on a CPU takes at most 1.10 times as long; the difference is from 1",
+            "a training step of WRN-16-4 on a CPU takes at most 1.10 times as long; the difference is relative",
             _step_time,
-            lambda ratio: 1 - ratio,
+            lambda ours, softmax: 1 - ours / softmax,
             margin=0.1,
         ),
     ),

@@ -30,7 +30,7 @@ favours the claim. It must clear zero, or the margin that the claim allows. A **
 | not reproduced | The interval lies below that line, or at most {REFUTED_SHARE:.0%} of seeds meet the threshold |
 | inconclusive | Neither |
 | {ONE_RUN} | There is only one run, or one pair |
-| {PREMISE_FAILS} | It rests on another claim, which is not reproduced here |
+| {PREMISE_FAILS} | It rests on another claim, which these runs do not establish |
 | {NOT_RUN} | The study's records are missing |
 
 What each claim measures was fixed before its study ran. Three choices were made with results in view:
@@ -40,8 +40,8 @@ What each claim measures was fixed before its study ran. Three choices were made
 - The rules for feature collapse, Proposition 1, logistic regression, local minima and segmentation come from each
   chapter's own run, so they are checked on other seeds.
 
-A claim whose first seeds left it open has more. Their number was set once, from the spread of the first ones, and the
-verdict counts them all.
+Of the claims that their first seeds left open, the cheapest to run have more. Their number was set once, from the
+spread of the first ones, and the verdict counts them all.
 
 The rule for speed is the benchmark's target. The guard is no claim of either source, so it has no verdict;
 [its study](#guard-study) compares it with other detectors."""

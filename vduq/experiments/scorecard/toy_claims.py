@@ -58,7 +58,7 @@ def _collapse(where: str, statement: str, network: str, *, collapses: bool) -> C
         lambda evenness: (evenness < 0.05) == collapses,
         3,
     )
-    return Claim(where, statement, "picture", test)
+    return Claim(where, statement, "picture" if where.startswith("Figure") else "argument", test)
 
 
 def _starved(count: int) -> Claim:
