@@ -7,7 +7,8 @@ from scipy import stats
 
 from tests.causal.test_estimator import quick, study
 from vduq.causal import averages
-from vduq.causal.evidence import Adjustment, Evidence, Trial
+from vduq.causal.evidence import Evidence
+from vduq.causal.trial import Adjustment, Trial
 from vduq.experiments.studies import decisions
 
 

@@ -31,7 +31,8 @@ def test_effects(fitted):
     np.testing.assert_allclose(fitted.effect(X)[:3], X[:3, 0], atol=0.15)
 
 
-def test_variances_are_those_of_gpytorchs_joint_posterior(fitted):
+def test_the_processs_variances_are_those_of_gpytorchs_joint_posterior(fitted, monkeypatch):
+    monkeypatch.setattr(fitted, "_modifier", None)
     X = np.linspace(-2, 2, 7)[:, None]
     model, x = fitted.model_, fitted._inputs(X)
     with torch.no_grad():

@@ -14,8 +14,10 @@ from vduq._utils import checks, seeding
 from vduq._utils.types import Array, Fields, RandomState
 from vduq.causal import averages, overlap
 from vduq.causal.effects import Effects, average_effect_std, individual_effects, with_treatment
-from vduq.causal.evidence import Adjustment, Evidence, Trial
+from vduq.causal.evidence import Evidence
+from vduq.causal.modifier import Modifier
 from vduq.causal.recipe import fit_weighted
+from vduq.causal.trial import Adjustment, Trial
 from vduq.estimators.base import TableEstimator, to_numpy
 from vduq.estimators.dependence import Dependence
 from vduq.estimators.given_rows import GivenRows
@@ -28,7 +30,10 @@ from vduq.predictions import ClassificationPrediction, gaussian_half_width
 from vduq.tables.columns import centre_and_scale
 
 MIN_ARM_ROWS = 10
-_SAMPLE_ROWS, _FOLDS, _SHARE_OF_ERROR = 4096, 5, 0.5
+_SAMPLE_ROWS, _FOLDS = 4096, 5
+# In squared errors of a constant effect: what the process misses by having been tuned on these very rows, and what the
+# columns add that one modifier leaves out.
+_MISSED_BY_PROCESS, _MISSED_BY_MODIFIER = 0.5, 4.0
 
 
 class TreatmentEffectEstimator(TableEstimator):
@@ -36,7 +41,8 @@ class TreatmentEffectEstimator(TableEstimator):
 
     It assumes that ``X`` holds everything that affects both treatment and outcome. No uncertainty here protects
     against hidden confounding. Effects are drawn towards one shared value, unless a test outside the model shows that
-    they vary. Methods follow EconML's names and argument order.
+    they vary. If they do, left-out rows weigh the Gaussian process against a step or a slope along one column. Methods
+    follow EconML's names and argument order.
 
     Args:
         control: The label of the untreated arm. Labels other than 0 and 1, or booleans, need either this or
@@ -62,6 +68,7 @@ class TreatmentEffectEstimator(TableEstimator):
         "arm_rows_",
         "arms_alike_",
         "_stored_evidence",
+        "_stored_modifier",
         "averages_",
         "row_keys_",
         "row_propensities_",
@@ -69,6 +76,7 @@ class TreatmentEffectEstimator(TableEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     control: Hashable
     _evidence: Evidence | None
+    _modifier: Modifier | None
     outcome: str
     bounds: tuple[float | None, float | None] | None
 
@@ -138,6 +146,11 @@ class TreatmentEffectEstimator(TableEstimator):
             noise = float(np.average(adjustment.residuals(trial) ** 2, weights=trial.weight))
             model, left_out = fit_weighted(rows._replace(x=with_treatment(rows.x, arm), y=outcome), noise, recipe)
             self._adopt(model, classifier)
+            self._modifier = None
+            if len(cuts := self._evidence.cuts):
+                slopes = np.array(self._evidence.slopes)
+                self._modifier = Modifier.of(trial, adjustment, slopes, cuts, to_numpy(left_out))
+                self._evidence = self._evidence.also(self._modifier.log_bayes_factor)
             # The process has seen the rest of each row's cluster.
             plain = adjustment.untreated + np.array([[0.0], [adjustment.constant]])
             expected = (
@@ -284,10 +297,9 @@ class TreatmentEffectEstimator(TableEstimator):
         checks.fraction("alpha", alpha)
         centre = self.ate(X, T0=T0, T1=T1)
         x = self._inputs(X)
-        own = self._plain_effects(x).mean.mean()
-        std = float(
-            self._hedged(own, own.new_tensor(average_effect_std(self._frozen[0], x) ** 2))[1] * self.y_scale_[0]
-        )
+        own = self._plain_effects(x).mean.mean(0, keepdim=True)
+        variance = own.new_full((1,), average_effect_std(self._frozen[0], x) ** 2)
+        std = float(self._hedged(x, own, variance, average=True)[1] * self.y_scale_[0])
         return centre - gaussian_half_width(1 - alpha) * std, centre + gaussian_half_width(1 - alpha) * std
 
     def summary(self, *, T0: Hashable = None, T1: Hashable = None, alpha: float = 0.1) -> pd.DataFrame:
@@ -444,19 +456,30 @@ class TreatmentEffectEstimator(TableEstimator):
     def _effects(self, X: Array, alpha: float = 0.1) -> Effects:
         checks.fraction("alpha", alpha)
         cells = self._cells(X)
-        own = self._plain_effects(self.encoder_.encode(cells))
-        mean, std = self._hedged(own.mean, own.std.square() + self._unknown_variance(cells, 1)[:, 0].to(own.std))
+        own = self._plain_effects(x := self.encoder_.encode(cells))
+        mean, std = self._hedged(x, own.mean, own.std.square(), self._unknown_variance(cells, 1)[:, 0].to(own.std))
         reach = gaussian_half_width(1 - alpha) * std
         return Effects(mean, std, mean - reach, mean + reach)
 
-    def _hedged(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean and the standard deviation, given that the effect may be the same for everyone."""
+    def _hedged(
+        self, x: Tensor, mean: Tensor, variance: Tensor, unknown: Tensor | float = 0.0, *, average: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Mix the process's effects with a constant one and the modifier's. ``unknown`` is what empty cells add."""
         if (found := self._evidence) is None:
-            return mean, variance.sqrt()
-        gap, share = mean - found.constant, found.varying
-        # The process was tuned on these very rows, and takes those of a cluster for independent ones.
-        variance = variance + (1.0 if self.split_by_ == "groups" else _SHARE_OF_ERROR) * found.error**2
-        return found.constant + share * gap, (share * variance + (1 - share) * (found.error**2 + share * gap**2)).sqrt()
+            return mean, (variance + unknown).sqrt()
+        error, trust = found.error**2, self._modifier.trust if self._modifier else 1.0
+        # The process takes the rows of a cluster for independent ones.
+        missed = error * (1.0 if self.split_by_ == "groups" else _MISSED_BY_PROCESS)
+        parts: list[tuple[float, Tensor, Tensor | float]] = [
+            (1 - found.varying, torch.full_like(mean, found.constant), error),
+            (found.varying * trust, mean, variance + unknown + missed),
+        ]
+        if self._modifier:
+            gap, own = map(mean.new_tensor, self._modifier.moments(to_numpy(x), average=average))
+            missed = error * (1 + (0 if average else _MISSED_BY_MODIFIER * found.varying))
+            parts.append((found.varying * (1 - trust), found.constant + gap, own + unknown + missed))
+        centre = torch.stack([share * each for share, each, _ in parts]).sum(0)
+        return centre, torch.stack([share * (own + (each - centre) ** 2) for share, each, own in parts]).sum(0).sqrt()
 
     @property
     def _stored_evidence(self) -> list[Fields]:
@@ -465,6 +488,14 @@ class TreatmentEffectEstimator(TableEstimator):
     @_stored_evidence.setter
     def _stored_evidence(self, states: list[Fields] | None) -> None:
         self._evidence = Evidence(**states[0]) if states else None
+
+    @property
+    def _stored_modifier(self) -> list[Fields]:
+        return [asdict(self._modifier)] if self._modifier else []
+
+    @_stored_modifier.setter
+    def _stored_modifier(self, states: list[Fields] | None) -> None:
+        self._modifier = Modifier(**states[0]) if states else None
 
     def _plain_effects(self, x: Tensor) -> Effects:
         return individual_effects(self._frozen[0], x, 0.9, Support(*self.ends_ or ()).clip)

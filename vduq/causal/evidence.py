@@ -7,56 +7,23 @@ Drawing the treatment again many times shows how large the most extreme result i
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import RidgeCV
 
 from vduq.causal.averages import least_error
+from vduq.causal.trial import Adjustment, Trial, with_expected
 from vduq.estimators.fit_forecast import PENALTIES
 
-_DRAWS, _TREES, _MOST_TREE_ROWS, _KERNEL_ROWS = 1000, 30, 5000, 1500
+_DRAWS, _KERNEL_ROWS = 1000, 1500
 _FEWEST_PEOPLE, _MOST_COLUMNS, _CUTS = 20, 60, (1 / 3, 1 / 2, 2 / 3)
 # The tests together spend this share of the risk that the confidence allows: half on everyone, and half on the groups.
 _RISK_SHARE = 0.5
-_PRIOR_ODDS_OF_VARYING = 0.25
-
-
-class Trial(NamedTuple):
-    """A study's rows, standardised. ``units`` numbers their clusters, which no fold cuts."""
-
-    x: np.ndarray
-    y: np.ndarray
-    treated: np.ndarray
-    propensity: np.ndarray
-    weight: np.ndarray
-    units: np.ndarray
-    folds: np.ndarray
-
-
-class Adjustment(NamedTuple):
-    """Cross-fitted expected outcomes: ``blind`` to the treatment, and ``untreated`` if the effect is ``constant``."""
-
-    blind: np.ndarray
-    untreated: np.ndarray
-    constant: float
-
-    @classmethod
-    def of(cls, trial: Trial) -> Self:
-        """Predict the outcome, and then again without the effect that this shows."""
-        blind = _cross_fitted(trial, trial.y)
-        first = _constant_effect(trial, trial.y - blind)
-        untreated = _cross_fitted(trial, trial.y - first * trial.treated)
-        return cls(blind, untreated, _constant_effect(trial, trial.y - untreated))
-
-    def residuals(self, trial: Trial) -> np.ndarray:
-        """Return what a constant effect leaves unexplained."""
-        left = trial.y - self.untreated - self.constant * trial.treated
-        return left - np.average(left, weights=trial.weight)
+_PRIOR_ODDS_OF_VARYING = 0.2
 
 
 @dataclass(frozen=True)
@@ -86,8 +53,8 @@ class Evidence:
         """Test every group."""
         slopes = RidgeCV(PENALTIES).fit(trial.x, trial.y).coef_
         groups = _groups(trial.x, slopes)
-        members, surprise = _members(trial.x, slopes, groups), trial.treated - trial.propensity
-        add_up = sparse.csr_array((trial.weight, (trial.units, np.arange(len(members)))))
+        members, surprise = _members(trial.x, slopes, groups), trial.surprise
+        add_up = trial.by_unit()
 
         def centred(values: np.ndarray) -> np.ndarray:
             return members * (values[:, None] - (trial.weight * values) @ members / (trial.weight @ members))
@@ -110,6 +77,17 @@ class Evidence:
         lists = (each.tolist() for each in (slopes, groups, sums, largest))
         return cls(adjustment.constant, error, odds / (1 + odds), *lists)
 
+    @property
+    def cuts(self) -> np.ndarray:
+        """Each column and cut that bounds a group, ``(cuts, 2)``."""
+        return np.unique(np.array(self.groups)[1:, :2], axis=0)
+
+    def also(self, log_bayes_factor: float) -> Self:
+        """Add a model's Bayes factor for a varying effect. Unlike the test's bound, it can speak for a constant one."""
+        beyond_prior = self.varying / max(1 - self.varying, 1e-16) - _PRIOR_ODDS_OF_VARYING
+        odds = max(0.0, beyond_prior) + _PRIOR_ODDS_OF_VARYING * math.exp(min(log_bayes_factor, 100))
+        return replace(self, varying=odds / (1 + odds))
+
     def confirms(self, x: np.ndarray, least: float, confidence: float) -> tuple[np.ndarray, np.ndarray]:
         """Return which rows lie in a group whose mean effect is shown to be above ``least``, and which below."""
         statistics, members = self._statistics(least), _members(x, np.array(self.slopes), np.array(self.groups))
@@ -129,29 +107,9 @@ class Evidence:
         return (gain - effect * dose) / np.sqrt((gains - 2 * effect * both + effect**2 * doses).clip(1e-18))
 
 
-def _cross_fitted(trial: Trial, y: np.ndarray) -> np.ndarray:
-    """Return the best blend of ridge regression and a forest, each fitted without the row's fold."""
-    found = np.zeros((len(y), 2))
-    for fold in np.unique(trial.folds):
-        held, known = trial.folds == fold, np.flatnonzero(trial.folds != fold)
-        forest = ExtraTreesRegressor(_TREES, min_samples_leaf=3, max_features=0.5, random_state=0)
-        sample = known[:: 1 + len(known) // _MOST_TREE_ROWS]
-        for column, (model, rows) in enumerate(((RidgeCV(PENALTIES), known), (forest, sample))):
-            found[held, column] = (
-                model.fit(trial.x[rows], y[rows]).predict(trial.x[held]) if len(rows) > 1 else y[rows].mean()
-            )
-    return y.mean() + (found - y.mean()) @ optimize.nnls(found - y.mean(), y - y.mean())[0]
-
-
-def _constant_effect(trial: Trial, residuals: np.ndarray) -> float:
-    surprise = trial.treated - trial.propensity
-    surprise = trial.weight * (surprise - np.average(surprise, weights=trial.weight))
-    return float(surprise @ residuals / max(surprise @ trial.treated, 1e-12))
-
-
 def _groups(x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """Return everyone, and both sides of each cut of the expected outcome and the columns that matter most to it."""
-    columns, found = np.column_stack([x, x @ slopes]), [(0, -1e300, 1)]
+    columns, found = with_expected(x, slopes), [(0, -1e300, 1)]
     for index in (len(slopes), *np.argsort(-np.abs(slopes) * x.std(0), kind="stable")[:_MOST_COLUMNS]):
         column, distinct = columns[:, index], np.unique(columns[:, index])
         places = np.searchsorted(distinct, np.quantile(column, _CUTS, method="lower")).clip(max=len(distinct) - 2)
@@ -162,7 +120,7 @@ def _groups(x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
 
 def _members(x: np.ndarray, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     column, cut, side = groups.T
-    return side * (np.column_stack([x, x @ slopes])[:, column.astype(int)] - cut) > 0
+    return side * (with_expected(x, slopes)[:, column.astype(int)] - cut) > 0
 
 
 def _redrawn(trial: Trial, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +130,7 @@ def _redrawn(trial: Trial, generator: np.random.Generator) -> tuple[np.ndarray, 
     uniform = generator.random((_DRAWS, len(sizes)), dtype=np.float32)
     if np.isin(treated, (0, 1)).all():
         return (uniform < propensity) - propensity.astype(np.float32), np.ones(len(trial.units))
-    return np.sign(uniform - 0.5), trial.treated - trial.propensity
+    return np.sign(uniform - 0.5), trial.surprise
 
 
 def _statistics(surprises: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -189,7 +147,7 @@ def _p_value_of_varying(
     generator: np.random.Generator,
 ) -> float:
     """Test whether any group differs from the rest, or many do a little, or neighbours share their effects."""
-    (draws, as_seen), surprise = redrawn, trial.treated - trial.propensity
+    (draws, as_seen), surprise = redrawn, trial.surprise
     seen = _statistics(np.ones((1, draws.shape[1])), add_up @ (surprise[:, None] * contrasts))
     squares = np.concatenate([seen, _statistics(draws, add_up @ (as_seen[:, None] * contrasts))]) ** 2
     rows = generator.permutation(len(residuals))[:_KERNEL_ROWS]

@@ -17,7 +17,7 @@ from vduq.experiments.runner import Context
 
 VERSION = 1
 # Raise a method's when it changes, which leaves the others' records standing.
-REVISIONS = {"estimator": 4, "cevae": 2}
+REVISIONS = {"estimator": 5, "cevae": 2}
 SCALES = ("book", "paper")
 LIBRARIES = ("stochtree", "econml")
 DEFERRAL_RATES = {"ihdp": 0.1, "ihdp_cov": 0.5, "cemnist": 0.5, "smooth": 0.1, "step": 0.1}

@@ -37,6 +37,7 @@ EFFECTS = {
     "constant": "Helps everyone",
     "halves": "Helps half, harms half",
     "rising": "Rises along a column",
+    "pair": "Helps where two columns are high",
 }
 _PLACEBO_ROWS, _PLANTED_ROWS, _LARGE = (60, 80, 120, 200, 400, 1000), 400, ("wages", "computers", "defaults")
 # In standard deviations of the outcome.
@@ -44,7 +45,7 @@ _SIZE = 0.5
 
 
 def configurations(scale: str) -> list[Configuration]:
-    """Return every run. A seed draws the rows, the coin tosses and the column that an effect follows."""
+    """Return every run. A seed draws the rows, the coin tosses and the columns that an effect follows."""
     runs: list[Configuration] = []
     for table in (*SEEN, *UNSEEN):
         sizes = [("placebo", rows) for rows in (*_PLACEBO_ROWS, *[5000] * (table in _LARGE))]
@@ -91,8 +92,11 @@ def study(table: str, effect: str, rows: int, seed: int) -> tuple[np.ndarray, np
     chosen = generator.permutation(len(y))[:rows]
     X, treated = X.iloc[chosen], generator.random(len(chosen)) < 0.5
     numbers = X.select_dtypes("number")
-    rank = numbers[generator.choice(numbers.columns[numbers.nunique() > 10])].rank(pct=True).fillna(0.5).to_numpy()
+    first = generator.choice(numbers.columns[numbers.nunique() > 10])
+    second = generator.choice(numbers.columns[numbers.nunique() > 1].drop(first))
+    rank, other = numbers[[first, second]].rank(pct=True).fillna(0.5).to_numpy().T
     shapes = {"placebo": 0 * rank, "constant": 0 * rank + 1, "halves": np.where(rank > 0.5, 1, -1), "rising": 2 * rank}
+    shapes["pair"] = 2 * ((rank > 0.4) & (other > 0.4))
     truth = _SIZE * outcome.std() * shapes[effect]
     return outcome[chosen] + treated * truth, treated, X, truth
 
