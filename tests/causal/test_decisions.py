@@ -107,6 +107,13 @@ def test_a_placebo_is_rarely_confirmed_for_anyone(design):
     assert confirmed <= stats.binom.ppf(0.99, 100, 0.1)
 
 
+def test_three_clusters_against_three_prove_nothing():
+    units, x = np.arange(120) // 20, np.random.default_rng(0).normal(size=(120, 2))
+    found = evidence(trial(10.0 * (units % 2) + x[:, 0], units % 2 > 0, x, units))
+    # Two of the twenty ways to choose three are as extreme.
+    assert found.p_value > 0.1 and not np.any(found.confirms(x, 0.0, 0.9))
+
+
 def test_the_groups_that_gain_and_lose_are_confirmed_up_to_their_effect():
     generator = np.random.default_rng(0)
     x, treated = generator.normal(size=(2000, 3)), generator.random(2000) < 0.5

@@ -11,6 +11,9 @@ HONEST = {
     "cauchy": lambda rng, rows: rng.standard_cauchy(rows),
     "mostly zero": lambda rng, rows: rng.lognormal(5, 1.5, rows) * (rng.random(rows) < 0.1),
     "counts": lambda rng, rows: rng.negative_binomial(0.3, 0.05, rows) + 0.0,
+    "changes in a score": lambda rng, rows: rng.normal(2, 2, rows).round(),
+    "small counts": lambda rng, rows: rng.negative_binomial(0.5, 0.4, rows) + 0.0,
+    "steps of five": lambda rng, rows: 5.0 * rng.integers(-1, 3, rows),
     "bell": lambda rng, rows: rng.normal(size=rows),
 }
 
@@ -42,6 +45,18 @@ def test_no_everyday_target_is_refused():
 def test_a_code_for_a_gap_is_refused(kind, code, count):
     values = HONEST[kind](np.random.default_rng(0), 400)
     values[:count] = code
+    assert is_refused(values)
+
+
+@pytest.mark.parametrize("count", [3, 60])
+@pytest.mark.parametrize(
+    ("low", "high", "codes"),
+    [(350, 630, [-1]), (2, 12, [-9]), (0, 2, [9]), (0, 2, [-9]), (0, 30, [-99, -1]), (1, 4, [9, 9, 9, 8])],
+)
+def test_a_surveys_small_codes_are_refused(low, high, codes, count):
+    values = np.random.default_rng(0).integers(low, high, 400) + 0.0
+    assert not is_refused(values)
+    values[:count] = np.resize(codes, count)
     assert is_refused(values)
 
 

@@ -74,4 +74,6 @@ def _sum_of_means(terms: list[tuple[np.ndarray, np.ndarray]], units: np.ndarray)
         influence += np.bincount(units, shares * (values - shares @ values)) / (1 - np.bincount(units, shares)).clip(
             1e-9
         )
-    return float(total), float(np.linalg.norm(influence))
+    # The spread of Student's t, since few units also estimate the error badly.
+    freedom = max(3, len(influence) - 2)
+    return float(total), float(np.linalg.norm(influence) * np.sqrt(freedom / (freedom - 2)))

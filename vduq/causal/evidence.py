@@ -24,6 +24,8 @@ _FEWEST_PEOPLE, _MOST_COLUMNS, _CUTS = 20, 60, (1 / 3, 1 / 2, 2 / 3)
 # The tests together spend this share of the risk that the confidence allows: half on everyone, and half on the groups.
 _RISK_SHARE = 0.5
 _PRIOR_ODDS_OF_VARYING = 0.2
+# With few clusters the draws repeat the treatment as it was, and those count however they were rounded.
+_TIE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -92,14 +94,14 @@ class Evidence:
         """Return which rows lie in a group whose mean effect is shown to be above ``least``, and which below."""
         statistics, members = self._statistics(least), _members(x, np.array(self.slopes), np.array(self.groups))
         limits = np.quantile(self.chance, 1 - _RISK_SHARE * (1 - confidence) / 2, axis=1, method="higher")
-        limits = limits[np.sign(np.arange(len(statistics)))]
+        limits = limits[np.sign(np.arange(len(statistics)))] + _TIE
         return members @ (statistics > limits), members @ (statistics < -limits)
 
     @property
     def p_value(self) -> float:
         """How often a treatment that does nothing would show as much in some group."""
         found, chance = np.abs(self._statistics(0.0)), np.array(self.chance)
-        as_large = (chance >= [[found[0]], [found[1:].max(initial=0)]]).sum(1)
+        as_large = (chance + _TIE >= [[found[0]], [found[1:].max(initial=0)]]).sum(1)
         return min(1.0, 2 * float(as_large.min() + 1) / (chance.shape[1] + 1))
 
     def _statistics(self, effect: float) -> np.ndarray:
@@ -129,7 +131,13 @@ def _redrawn(trial: Trial, generator: np.random.Generator) -> tuple[np.ndarray, 
     treated, propensity = (np.bincount(trial.units, each) / sizes for each in (trial.treated, trial.propensity))
     uniform = generator.random((_DRAWS, len(sizes)), dtype=np.float32)
     if np.isin(treated, (0, 1)).all():
-        return (uniform < propensity) - propensity.astype(np.float32), np.ones(len(trial.units))
+        # Where all have one chance, it was read from the arms' sizes, so a shuffle keeps those.
+        drawn = (
+            generator.permuted(np.tile(treated > 0, (_DRAWS, 1)), axis=1)
+            if np.ptp(propensity) < 1e-9
+            else uniform < propensity
+        )
+        return drawn - propensity.astype(np.float32), np.ones(len(trial.units))
     return np.sign(uniform - 0.5), trial.surprise
 
 
@@ -160,5 +168,9 @@ def _p_value_of_varying(
     for own, *others in (squares.max(1, initial=0), squares.sum(1), alike):
         # Past the largest draw, the tail is taken to be exponential.
         beyond = max(0.0, own - max(others)) / max(np.std(others), 1e-12)
-        found.append((1 + np.greater_equal(others, own).sum()) / (1 + len(others)) * math.exp(-min(beyond, 100)))
+        found.append(
+            (1 + np.greater_equal(others, own - _TIE * abs(own)).sum())
+            / (1 + len(others))
+            * math.exp(-min(beyond, 100))
+        )
     return min(1.0, len(found) * min(found))
