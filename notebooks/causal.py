@@ -377,11 +377,14 @@ held.set_axis(["everyone", "the treated"], axis=1).rename_axis("100 studies each
 # within the halves and thirds of each column. It then draws the treatment again at
 # random, a thousand times, to see how strong the best of so many looks is by chance. A
 # person is advised only if some group of theirs passes. A like test says whether effects
-# vary at all, and without that evidence the estimates are drawn towards one value.
+# vary at all, and without that evidence the estimates are drawn towards one value. If they
+# do vary, left-out rows weigh the Gaussian process against a plainer rival, a step or a
+# slope along one column. The intervals span whatever the three disagree on.
 #
 # The stored study gives real tables a coin toss as their treatment. They have 60 to
 # 5,000 rows, and skewed, binary, rare or almost noiseless outcomes. It also plants known
-# effects, of half the outcome's standard deviation, in up to 400 rows. The unseen tables
+# effects in up to 400 rows: about half the outcome's standard deviation, or a whole one
+# for the third of people whose two columns are high. The unseen tables
 # played no part in choosing the rule.
 
 # %% tags=["hide-input"]
@@ -397,16 +400,21 @@ shown.rename(placebos.EFFECTS).rename_axis([None, None])
 # %% [markdown]
 # On the unseen tables, {glue:text}`study_placebo_anyone:.0%` of placebo studies advise
 # anyone at all, where a confidence of 0.9 allows a tenth. With a planted effect,
-# {glue:text}`study_planted_advised:.0%` of people are advised, and at most
-# {glue:text}`study_planted_wrongly:.1%` of that advice is wrong. On IHDP,
+# {glue:text}`study_planted_advised:.0%` of people are advised. Where everyone gains or
+# loses, at most {glue:text}`study_planted_wrongly:.1%` of that advice is wrong. On IHDP,
 # {glue:text}`study_clear_benefit:.0%` of those with a clear benefit are told to take
 # the treatment. The trial of job training shows a gain on average, and little sign that it
 # varies, so {glue:text}`study_trial_advised:.0%` of its men are advised.
 #
-# **The individual intervals are less exact than the advice.** Under a placebo they are
-# too wide, and hold {glue:text}`study_placebo_coverage:.0%` of the true effects. With a
-# planted effect they are too narrow, and hold {glue:text}`study_planted_coverage:.0%`,
-# least where the effect jumps, which the model smooths over.
+# **People whom the treatment leaves alone can get their neighbours' advice.** Where it
+# helps only if two columns are high, {glue:text}`study_pair_wrongly:.0%` of the advice
+# goes to people with no effect at all, and counts as wrong. If treatment has a cost, state
+# it as `min_effect`.
+#
+# The 90% intervals hold {glue:text}`study_planted_coverage:.0%` of the planted effects,
+# but only {glue:text}`study_pair_coverage:.0%` where two columns set them. Under a placebo
+# they are cautious, and hold {glue:text}`study_placebo_coverage:.0%`: a small study cannot
+# rule out that effects vary.
 #
 # A small group that is harmed may go unnoticed, and then gets the majority's advice. The
 # test is exact only where the treatment was drawn at random. In the confounded
@@ -689,9 +697,10 @@ record(
     study_placebo=rates.loc["unseen", "placebo"][["anyone", "coverage"]].to_dict(),
     study_planted={
         "advised": planted.advised.mean(),
-        "wrongly": planted.wrongly.max(),
+        "wrongly": planted.wrongly.drop("pair").max(),
         "coverage": planted.coverage.mean(),
     },
+    study_pair=planted.loc["pair", ["wrongly", "coverage"]].to_dict(),
     study_confounded_anyone=real.anyone_advised["simulated_placebo", "estimator"],
     study_held={"least": held.min(axis=None), "most": held.max(axis=None)},
     study_clear_benefit=whole.clear_benefit_treated["ihdp", "estimator"],
