@@ -7,7 +7,8 @@ from scipy import stats
 
 from tests.causal.test_estimator import quick, study
 from vduq.causal import averages
-from vduq.causal.evidence import Adjustment, Evidence, Trial
+from vduq.causal.evidence import Evidence
+from vduq.causal.trial import Adjustment, Trial
 from vduq.experiments.studies import decisions
 
 
@@ -104,6 +105,13 @@ def test_a_placebo_is_rarely_confirmed_for_anyone(design):
         study = trial(y, treated, x, units if "cluster" in design else None)
         confirmed += np.any(evidence(study, seed).confirms(x, 0.0, 0.8))
     assert confirmed <= stats.binom.ppf(0.99, 100, 0.1)
+
+
+def test_three_clusters_against_three_prove_nothing():
+    units, x = np.arange(120) // 20, np.random.default_rng(0).normal(size=(120, 2))
+    found = evidence(trial(10.0 * (units % 2) + x[:, 0], units % 2 > 0, x, units))
+    # Two of the twenty ways to choose three are as extreme.
+    assert found.p_value > 0.1 and not np.any(found.confirms(x, 0.0, 0.9))
 
 
 def test_the_groups_that_gain_and_lose_are_confirmed_up_to_their_effect():
