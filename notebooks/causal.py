@@ -408,8 +408,8 @@ shown.rename(placebos.EFFECTS).rename_axis([None, None])
 #
 # **People whom the treatment leaves alone can get their neighbours' advice.** Where it
 # helps only if two columns are high, {glue:text}`study_pair_wrongly:.0%` of the advice
-# goes to people with no effect at all, and counts as wrong. If treatment has a cost, state
-# it as `min_effect`.
+# counts as wrong, as any advice to someone with no effect does. If treatment has a cost,
+# state it as `min_effect`.
 #
 # The 90% intervals hold {glue:text}`study_planted_coverage:.0%` of the planted effects,
 # but only {glue:text}`study_pair_coverage:.0%` where two columns set them. Under a placebo

@@ -333,7 +333,7 @@ class VariationalOptimizer(Optimizer):
 
     def _expect_share(self, share: float) -> None:
         """Take the next step's rows from a trainer, as a share of the usual. Processes might not agree on them."""
-        if self.defaults.get("published") is False and self.SCALE_FREE and not is_distributed():
+        if self.param_groups[0].get("published") is False and self.SCALE_FREE and not is_distributed():
             self._share_of_batch = min(1.0, share)
 
     def _temper(self) -> None:
