@@ -193,7 +193,7 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # | Network | WRN-10-2 on 2×2 patches, no dropout | WRN-16-2, no dropout | WRN-28-10 | WRN-28-10 |
 # | Epochs over 50,000 images | 8 | 30 | 25 | 200; SNGP 250 |
 # | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD | SGD |
-# | Seeds | softmax 5, the ensemble 1, others 3 | softmax and vDUQ {glue:text}`study_medium_seeds` | softmax 5, others 1 | 5 |
+# | Seeds | softmax 10, others 3 | softmax and vDUQ {glue:text}`study_medium_seeds` | softmax 5, others 1 | 5 |
 #
 # | Row | What it is |
 # |---|---|
@@ -217,9 +217,9 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # It is scored by entropy, where they use the log-sum-exp of its logits.
 #
 # The *calibration error* is the mean gap between confidence and accuracy. Values are
-# the mean ± standard deviation over seeds, and a value without ± is one run. SVHN is
-# the first 10,000 of its test images. Times are those of the first seed, since not all
-# seeds ran on one processor. They vary by a third between runs, so
+# the mean ± standard deviation over seeds. SVHN is the first 10,000 of its test images.
+# Softmax's last five seeds and the last two ensembles trained in float32, on another
+# processor. Times are those of the first seed. They vary by a third between runs, so
 # [Performance](../book/performance.md) measures the cost side by side.
 
 # %% tags=["hide-input"]
