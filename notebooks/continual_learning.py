@@ -121,7 +121,7 @@ runs = {
 # %%
 runs["Strength 10"] = learn_in_turn(Vadam, True, num_data=4000, batch_size=10 * 128)
 
-# %% mystnb={"figure": {"caption": "Test accuracy on each task, from the time that it is learned to the end of the sequence. Adam and Vadam have their default settings; the third panel is Vadam with a stronger prior.", "name": "continual-curves"}, "image": {"alt": "Three panels with a line for each task. The lines fall as later tasks are learned: most for Adam, and least for Vadam with the stronger prior."}} tags=["hide-input"]
+# %% mystnb={"figure": {"caption": "Test accuracy on each task, from the time that it is learned to the end of the sequence. Adam and Vadam have their default settings; the third panel is Vadam with a stronger prior.", "name": "continual-curves"}, "image": {"alt": "Three panels with a line for each task. The lines fall as later tasks are learned, least for Vadam with the stronger prior."}} tags=["hide-input"]
 curves, axes = plots.panels(3, height=3, sharey=True)
 for panel, (name, accuracies) in zip(axes, runs.items(), strict=True):
     for task in range(n_tasks):
@@ -167,7 +167,8 @@ table.rename(continual.NAMES).rename_axis(index=None, columns=None)
 # three seeds. On permuted MNIST, tuned Vadam closes {glue:text}`study_closed_vadam:.0%`
 # of the gap between Adam and training on everything at once, and EWC
 # {glue:text}`study_closed_ewc:.0%`. With nothing tuned, Vadam closes
-# {glue:text}`study_closed_defaults:.0%`, which is less than tuned EWC.
+# {glue:text}`study_closed_defaults:.0%`, which is less than tuned EWC. Vadam's rule for
+# forgetting its first gradients was chosen with this chapter's test results in view.
 #
 # On the domains there is no gap to close: all methods are within
 # {glue:text}`study_domains_range:.1%` of each other. Validation chose rates at which

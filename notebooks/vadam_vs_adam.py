@@ -398,7 +398,7 @@ legend = panel.legend()
 # $$ \sigma^2 = \frac{T}{NBs + \lambda}, \qquad T = \min\Big(1, \frac{N}{50\,d}\Big), $$
 #
 # for $d$ weights and batches of $B$ rows. The factor $B$ undoes the bias above.
-# `vduq.fit` supplies it; in a loop of your own, pass `batch_size`. It also magnifies the
+# `vduq.fit` supplies it; in a loop of your own, pass `batch_size`. $B$ also magnifies the
 # first, large gradients, which a small model's $s$ therefore forgets. The *temperature*
 # $T$ makes this a *tempered* posterior, proportional to
 # $[p(\mathcal{D} \mid \theta)\, p(\theta)]^{1/T}$. Near a minimum, each weight's noise
@@ -407,7 +407,8 @@ legend = panel.legend()
 #
 # The stored study gives each optimiser `num_data` and nothing else, and as many epochs
 # as Adam. The defaults were chosen on validation rows of the first four networks; the
-# other four had no part in that.
+# other four had no part in that, except that the rule for forgetting the first gradients
+# was chosen with all eight test results in view.
 
 # %% tags=["hide-input"]
 records = experiments.load_records("vadam_defaults", results_dir=results_dir)
@@ -425,7 +426,7 @@ cells.where(scores.notna(), "").rename(columns=vadam_defaults.NAMES)
 # behind Adam in {glue:text}`study_close_vadam:.0f` of the
 # {glue:text}`study_cases_vadam:.0f` cases, and its NLL is no worse in
 # {glue:text}`study_nll_vadam:.0f`. Vprop and VOGN have no momentum, and fall behind with
-# small batches on the wide network and the transformer.
+# small batches on the transformer, as VOGN does on the wide network.
 #
 # Two cautions. Vadam's lead at large batches comes from its higher learning rate: at
 # that rate Adam is {glue:text}`study_same_rate_lead:.1f` points ahead over all cases, and

@@ -77,7 +77,8 @@ class Modifier:
         centres, means, squares = np.array(self.posterior)
         values = _values(with_expected(x, np.array(self.slopes)), np.array(self.terms)) - centres
         values = values.mean(0, keepdims=True) if average else values
-        return values @ means, (values**2 @ squares - (values @ means) ** 2).clip(0)
+        mean = values @ means
+        return mean, (values**2 @ squares - mean**2).clip(0)
 
 
 def _values(columns: np.ndarray, terms: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Vadam, Vprop and VOGN with ``num_data`` as their only argument, against Adam in equal epochs.
 
 The defaults were chosen on the validation rows of the problems in ``TUNED_ON``. The networks in ``UNSEEN`` had no part
-in that. Every score here is on test rows. Adam runs with its own default rate, and again with Vadam's. ``fit`` tells
-the optimiser its batch size, so Vadam also runs with the size that it assumes in a loop of one's own.
+in that, but for Vadam's forgetting of its first gradients, which was chosen with all the test results in view.
+
+Every score here is on test rows. Adam runs with its own default rate, and again with Vadam's. ``fit`` tells the
+optimiser its batch size, so Vadam also runs with the size that it assumes in a loop of one's own.
 """
 
 from collections.abc import Callable

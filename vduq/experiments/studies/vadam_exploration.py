@@ -37,7 +37,7 @@ def configurations(scale: str) -> list[Configuration]:
     shared = {"problem": "half_cheetah", "environment": "HalfCheetah-v5", "training": _SCHEDULES[scale]}
     cheetah = with_seeds([shared | {"method": name} for name in OPTIMIZERS], range(3 if scale == "book" else 5))
     pendulum = [_PENDULUM | {"method": name, "optimizer": options} for name, options in _PENDULUM_OPTIMIZERS.items()]
-    # The chapter's settings were chosen with seeds 0 to 4.
+    # The chapter and its tests were written with seeds 0 to 4.
     return cheetah + with_seeds(pendulum, range(5, 15))
 
 
