@@ -66,8 +66,9 @@ _RUNS = {
     "book": {"ihdp": 30, "ihdp_cov": 30, "cemnist": 3, "smooth": 3, "step": 3},
     "paper": {"ihdp": 1000, "ihdp_cov": 1000, "cemnist": 20, "smooth": 20, "step": 20},
 }
-# On IHDP, the paper's recipe and the estimator go on to the replications that published figures refer to.
-_LEAST_RUNS_ON_IHDP = {"vduq": 100, "estimator": 100}
+# On IHDP, the paper's recipe and the estimator go on to the replications that published figures refer to. On IHDP Cov.,
+# the recipe and its closest rival in the first 30 go on to as many as those 30 said it would take to tell them apart.
+_LEAST_RUNS = {"ihdp": {"vduq": 100, "estimator": 100}, "ihdp_cov": {"vduq": 170, "cfr_mmd": 170}}
 _BOOK_IMAGE_EPOCHS = 6
 
 
@@ -82,7 +83,7 @@ def configurations(scale: str) -> list[Configuration]:
                 run["revision"] = REVISIONS[method]
             if problem == "cemnist" and scale == "book":
                 run["threshold_rows"] = 500
-            least = _LEAST_RUNS_ON_IHDP.get(method, 0) if problem == "ihdp" else 0
+            least = _LEAST_RUNS.get(problem, {}).get(method, 0)
             runs += with_seeds([run], range(1, max(count, least) + 1))
     return sorted(runs, key=lambda run: run["seed"])
 

@@ -22,6 +22,8 @@ _SCHEDULES = {
     "book": {"episodes": 24, "test_every": 2, "test_episodes": 1, "final_tests": 3},
     "paper": {"episodes": 3000, "test_every": 10, "test_episodes": 20, "final_tests": 10},
 }
+# Every other optimiser has three. The spread of those three set this number.
+_BOOK_SEEDS = {"vadam": 22, "sgd": 22}
 _PENDULUM = {
     "problem": "pendulum",
     "environment": "Pendulum-v1",
@@ -35,7 +37,10 @@ _TUNABLE = {"adam": torch.optim.Adam, "vadam": ExploringVadam}
 def configurations(scale: str) -> list[Configuration]:
     """Return every run of the study at this scale."""
     shared = {"problem": "half_cheetah", "environment": "HalfCheetah-v5", "training": _SCHEDULES[scale]}
-    cheetah = with_seeds([shared | {"method": name} for name in OPTIMIZERS], range(3 if scale == "book" else 5))
+    cheetah = []
+    for name in OPTIMIZERS:
+        cheetah += with_seeds([shared | {"method": name}], range(_BOOK_SEEDS.get(name, 3) if scale == "book" else 5))
+    cheetah.sort(key=lambda configuration: configuration["seed"])
     pendulum = [_PENDULUM | {"method": name, "optimizer": options} for name, options in _PENDULUM_OPTIMIZERS.items()]
     # The chapter and its tests were written with seeds 0 to 4.
     return cheetah + with_seeds(pendulum, range(5, 15))
