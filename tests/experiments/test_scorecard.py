@@ -6,6 +6,7 @@ import pytest
 from tests.support import ROOT
 from vduq import experiments
 from vduq.experiments import records, scorecard
+from vduq.experiments.scorecard import causal_claims
 from vduq.experiments.scorecard.claim import verdict
 from vduq.experiments.studies import cifar10
 
@@ -115,3 +116,19 @@ def test_verdicts_follow_the_records(tmp_path):
         record.write(records.record_path(tmp_path, "toy", record.study_version, record.configuration))
     changed = scorecard.verdicts(tmp_path).query("verdict != @scorecard.verdicts().verdict and verdict != 'not run'")
     assert changed[["where", "verdict"]].to_numpy().tolist() == [["Figure 3a", "not reproduced"]]
+
+
+def test_the_best_rival_is_chosen_on_the_replications_that_all_rivals_have():
+    errors = {"vduq": [1.0] * 4, "cfr_mmd": [1.5, 1.5, 9.0, 9.0]}
+
+    def runs(problem, method):
+        return pd.DataFrame({"pehe_uncertainty": errors.get(method, [2.0, 2.0])})
+
+    (claim,) = (
+        each for each in causal_claims.CLAIMS if each.statement.startswith("On IHDP Cov., vDUQ improves on the")
+    )
+    sides = claim.test.sides(runs)
+    assert {name: values.tolist() for name, values in sides.items()} == {
+        "vDUQ": errors["vduq"],
+        "BCFR-MMD": errors["cfr_mmd"],
+    }

@@ -22,7 +22,9 @@ def _deferral_helps(problem: str) -> Claim:
 
 def _beats(problem: str, where: str, others: str, rivals: list[str]) -> Claim:
     def sides(runs: Runs) -> dict[str, pd.Series]:
-        best = min(rivals, key=lambda name: runs(problem, name).pehe_uncertainty.mean())
+        # Replications differ far more than methods do, so the rivals are ranked on those that all of them have.
+        errors = pd.DataFrame({name: runs(problem, name).pehe_uncertainty for name in rivals})
+        best = str(errors.dropna().mean().idxmin())
         return {NAMES[name]: runs(problem, name).pehe_uncertainty for name in ("vduq", best)}
 
     errors = {name: pair[1] for name, pair in PUBLISHED[problem].items()}
