@@ -166,7 +166,7 @@ lead = stats.ttest_rel(ends["Vadam"], ends["Adam"]).confidence_interval(0.9)
 # Gymnasium's HalfCheetah-v5; the paper's v1 needs a simulator that is no longer
 # maintained. SGD and Adam do not explore at all. VadaGrad's noise can only shrink.
 
-# %% mystnb={"figure": {"caption": "The test return of the mean actor on HalfCheetah. Lines are means over seeds, and bands reach from the worst seed to the best.", "name": "exploration-cheetah"}, "image": {"alt": "Four learning curves with wide bands, for SGD, Adam, VadaGrad and Vadam."}} tags=["hide-input"]
+# %% mystnb={"figure": {"caption": "The test return of the mean actor on HalfCheetah. Lines are means over seeds. Bands reach from the worst seed to the best, so more seeds widen them.", "name": "exploration-cheetah"}, "image": {"alt": "Four learning curves with wide bands, for SGD, Adam, VadaGrad and Vadam."}} tags=["hide-input"]
 get_records = experiments.run_study if recompute else experiments.load_records
 records = get_records(
     "vadam_exploration", scale, results_dir=results_dir, only="half_cheetah"
@@ -188,6 +188,7 @@ legend = panel.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
 table = experiments.summarise(
     records, {"final_return": "ours"}, spread="sem", digits=0
 ).loc["half_cheetah"]
+table["seeds"] = experiments.to_frame(records).method.value_counts()
 table = table.loc[list(names)].rename(names)
 table["published in the paper"] = [
     "1441 ± 807",
@@ -208,17 +209,20 @@ table
 # come from the authors' released logs, after three million steps. Ours stop at
 # {glue:text}`study_steps:,`.
 #
-# **What so short a run can show.** That each agent runs on the real task, and how much
-# seeds differ. At `book` scale most runs have not begun to learn: a cheetah that stands
-# still earns about 0, and one that thrashes pays for its effort. Vadam's mean is
-# {glue:text}`study_vadam:.0f`, but its seeds span {glue:text}`study_range_vadam:.0f`,
-# which is more than any gap between the methods.
+# **What so short a run can show.** That Vadam starts sooner than SGD. At `book` scale
+# most runs have not begun to learn: a cheetah that stands still earns about 0, and one
+# that thrashes pays for its effort. {glue:text}`study_moving_vadam` of Vadam's runs end
+# above 0, and none of SGD's. Their means are {glue:text}`study_vadam:.0f` and
+# {glue:text}`study_sgd:.0f`.
 #
-# **What it cannot.** Which optimiser is best. The target networks follow at a rate of
-# 0.001, so reward has had little time to travel back through the critic. Even at full
-# length, the published means separate Vadam only from SGD: in the authors' own repeat,
-# Adam with no exploration is ahead. The talk's 5264 is above both of Vadam's published
-# means, so it is not a typical run.
+# **What it cannot.** That exploration is the reason. Vadam also has Adam's steps, and
+# one of Adam's runs ends above 0 with no noise at all. Vadam's seeds span
+# {glue:text}`study_range_vadam:.0f`, far more than its gap from Adam. Nor does a quick
+# start say who ends ahead: the target networks follow at a rate of 0.001, so reward has
+# had little time to travel back through the critic. Even at full length, the published
+# means separate Vadam only from SGD: in the authors' own repeat, Adam with no
+# exploration is ahead. The talk's 5264 is above both of Vadam's published means, so it
+# is not a typical run.
 #
 # ## A failure: noise that never reaches the action
 #
@@ -299,6 +303,7 @@ record(
     unexplored=unexplored,
     study_steps=steps,
     study={method: values.mean() for method, values in finals.items()},
+    study_moving={method: int((values > 0).sum()) for method, values in finals.items()},
     study_range={method: np.ptp(values) for method, values in finals.items()},
     study_pendulum={name: values.mean() for name, values in ends.items()},
     study_lead=lead._asdict(),
