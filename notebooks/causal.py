@@ -120,6 +120,7 @@ import seaborn as sns
 import vduq
 from vduq import datasets, experiments, plots
 from vduq.causal import VDUQEffects, metrics
+from vduq.experiments.scorecard.claim import interval
 from vduq.experiments.studies import causal, decisions, placebos
 from vduq.notebook import listed, output_path, table_options
 from vduq.tables.files import read_both, require_columns
@@ -507,14 +508,18 @@ table_2("cemnist")
 # more. A run that defers every case has no error to report, and is left out of the
 # uncertainty column; *runs scored* counts the rest.
 #
-# At the `book` scale, the tables say three things.
+# At the `book` scale, the runs say four things.
 #
 # - **On IHDP vDUQ leads the paper's methods, on average.** After deferring, its error
 #   is {glue:text}`study_ihdp_vduq:.2f`, and BTARNet's
-#   {glue:text}`study_ihdp_tarnet:.2f`. It does not win every replication, and on IHDP
-#   Cov. BCFR-MMD is within noise of it. IHDP's random column lies above the published
-#   one for most methods: replications 9 and 28 each have a test child whose effect is
-#   beyond any in training.
+#   {glue:text}`study_ihdp_tarnet:.2f`. It does not win every replication. IHDP's
+#   random column lies above the published one for most methods: replications 9 and 28
+#   each have a test child whose effect is beyond any in training.
+# - **On IHDP Cov., BCFR-MMD is within noise of it.** Those two alone go on to
+#   {glue:text}`study_duel_runs` replications. vDUQ wins {glue:text}`study_duel_won:.0%`
+#   of them, but a few large differences leave [its mean
+#   lead](#claim-on-ihdp-cov-vduq-improves-on-the-best-other-method) just short of a
+#   verdict.
 # - **A table this small does not need a deep network.** Our estimator reaches
 #   {glue:text}`study_ihdp_estimator:.2f`, and {glue:text}`study_ihdp_cov_estimator:.2f`
 #   under the shift, where vDUQ has {glue:text}`study_ihdp_cov_vduq:.2f`.
@@ -676,6 +681,8 @@ by_region.rename_axis("confidence").round(2)
 means, whole = runs.groupby(["problem", "method"]).mean(), groups.mean()
 width, survey = upper - lower, real.loc["survey", "estimator"]
 planted = rates.loc["unseen"].drop("placebo")
+duel = frame[frame.problem == "ihdp_cov"].set_index(["seed", "method"])
+lead = duel.pehe_uncertainty.unstack().eval("cfr_mmd - vduq").dropna()
 right_advice = np.where(np.sin(1.5 * line) > 0, "treat", "do not treat")
 record(
     advice_right=(advice == right_advice).sum() / max(1, (advice != "defer").sum()),
@@ -724,6 +731,11 @@ record(
             ),
         ]
         for metric in ("pehe_all", "pehe_uncertainty", "coverage")
+    },
+    study_duel={
+        "runs": len(lead),
+        "won": (lead > 0).mean(),
+        "low": interval(lead)[0],
     },
     study_twos={method: shares[2] for method, shares in by_digit.items()},
     study_other_evens=by_digit["vduq"][[0, 4, 6, 8]].mean(),
