@@ -104,7 +104,7 @@ _BOOK_SETTINGS: dict[str, dict[str, Fields]] = {
     "convolutional_gp": {"head": {"num_inducing": 100, "stride": 3}, "training": {"head_lr": 0.1, "lr": 0.03}},
 }
 # Every other method has three. A run of the ensemble takes five networks.
-_BOOK_SEEDS = {"softmax": 10, "ensemble": 3}
+_BOOK_SEEDS = {"softmax": 10, "sngp": 10, "vduq_free": 28, "vduq_momentum": 28, "ensemble": 3}
 _MEDIUM_METHODS, _MEDIUM_SEEDS = ("softmax", "vduq"), range(4)
 
 
