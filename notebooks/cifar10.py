@@ -193,7 +193,7 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 # | Network | WRN-10-2 on 2×2 patches, no dropout | WRN-16-2, no dropout | WRN-28-10 | WRN-28-10 |
 # | Epochs over 50,000 images | 8 | 30 | 25 | 200; SNGP 250 |
 # | Optimiser | Muon {cite:p}`muon` and AdamW | SGD | SGD | SGD |
-# | Seeds | softmax 10, others 3 | softmax and vDUQ {glue:text}`study_medium_seeds` | softmax 5, others 1 | 5 |
+# | Seeds | softmax and SNGP 10, "no cap" and "momentum 0.1" 28, others 3 | softmax and vDUQ {glue:text}`study_medium_seeds` | softmax 5, others 1 | 5 |
 #
 # | Row | What it is |
 # |---|---|
@@ -218,8 +218,9 @@ extremes = plots.image_rows(strips, "the most extreme is on the left")
 #
 # The *calibration error* is the mean gap between confidence and accuracy. Values are
 # the mean ± standard deviation over seeds. SVHN is the first 10,000 of its test images.
-# Softmax's last five seeds and the last two ensembles trained in float32, on another
-# processor. Times are those of the first seed. They vary by a third between runs, so
+# Later seeds of softmax, SNGP and the ensemble trained on other processors, in float32
+# where those lack bfloat16.
+# Times are those of the first seed. They vary by a third between runs, so
 # [Performance](../book/performance.md) measures the cost side by side.
 
 # %% tags=["hide-input"]
@@ -281,8 +282,9 @@ detection
 # softmax alone varies by {glue:text}`study_softmax_sd:.3f` between seeds. vDUQ's NLL is
 # {glue:text}`study_nll_vduq:.3f`, against softmax's {glue:text}`study_nll_softmax:.3f` and
 # the ensemble's {glue:text}`study_nll_ensemble:.3f`. The ensemble
-# is best in accuracy and on CIFAR-100. SNGP is best on SVHN, though three seeds cannot
-# tell it from softmax. DUQ and DDU, which rely on distance alone, fall far below their
+# is best in accuracy and on CIFAR-100. SNGP is best on SVHN, at
+# {glue:text}`study_svhn_sngp:.3f`, and its lead over softmax holds across seeds.
+# DUQ and DDU, which rely on distance alone, fall far below their
 # published values. [A later section](#cifar-variance) looks for the reason.
 
 # %% mystnb={"figure": {"caption": "The share of unfamiliar images that a threshold catches, against the share of CIFAR-10's test images that it rejects. Means over seeds.", "name": "cifar-roc"}, "image": {"alt": "ROC curves of six methods for SVHN and for CIFAR-100."}} tags=["hide-input"]

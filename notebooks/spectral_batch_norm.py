@@ -76,6 +76,7 @@ import torch
 from torch import nn
 
 from vduq import experiments, plots
+from vduq.experiments.scorecard.claim import interval
 from vduq.experiments.studies import cifar10
 from vduq.spectral import constrain, lipschitz_constants, refresh_batch_norm
 
@@ -262,13 +263,20 @@ headings = {
     "auroc_cifar100_entropy": "AUROC, CIFAR-100",
 }
 ablation = experiments.summarise(records, headings).loc["table1"].loc[methods]
+by_seed = experiments.to_frame(records).pivot(index="seed", columns="method")
+svhn = by_seed.auroc_svhn_entropy
+gain_low, gain_high = interval((svhn.vduq_momentum - svhn.vduq_free).dropna())
+ablation["seeds"] = svhn.count()
 ablation["published AUROC, SVHN"] = cifar10.published(methods).auroc
 ablation.rename(cifar10.NAMES)
 
 # %% [markdown]
-# At `book` scale it does not matter. The five AUROCs lie within the spread between
-# seeds, so these runs neither confirm nor rule out the paper's gain of about 0.03. The
-# figure above suggests why they are so alike. A convolution's scale is cancelled by the
+# At `book` scale it matters little, if at all. At the same momentum, a 90% interval for
+# the gain from capping every layer goes from {glue:text}`study_gain_low:.3f` to
+# {glue:text}`study_gain_high:.3f`. That leaves its sign open, but falls short of the
+# paper's 0.021. Three seeds cannot place the row with only the convolutions capped.
+#
+# The figure above suggests why the rows are so alike. A convolution's scale is cancelled by the
 # normalisation that follows it, and with the convolutions capped only
 # {glue:text}`study_over_cap:.0%` of the batch-norm layers exceed 3, by a factor of at
 # most {glue:text}`study_excess:.1f`. So the cap hardly changes what this shallow
@@ -368,6 +376,7 @@ record(
         ).mean()
         for method in methods
     },
+    study_gain={"low": gain_low, "high": gain_high},
     solution=solution,
 )
 record_figures(undoing=undoing, reshaping=reshaping, constants=constants)

@@ -244,6 +244,7 @@ EXPECTATIONS = {
             "study_share_softmax < 0.5 < study_share_vduq_convolutions",
             "study_medium_share > 0.8 and study_medium_largest > 3",
             "abs(study_auroc_vduq - study_auroc_vduq_convolutions) < 0.014",
+            "study_gain_low < 0 < study_gain_high < 0.958 - 0.937",
             "abs(solution_1 - 1) < 1e-4 and 2.5 < solution_3 < 3 < solution_5 < 5 < solution_7 < 7",
         ),
     ),

@@ -52,10 +52,15 @@ def test_a_margin_moves_the_line():
 def test_a_comparison_shows_both_sides_on_the_seeds_that_they_share():
     found = {each.claim.statement: each for each in scorecard.findings()}
     assert all(each.sides.shape[1] == 2 for each in found.values() if each.holds.dtype != bool)
-    records, sngp = experiments.load_records("cifar10"), found["SNGP detects SVHN better than softmax"]
-    ours, theirs = (experiments.stacked(records, "auroc_svhn_entropy", "table1", name) for name in ("sngp", "softmax"))
+    records, ensemble = (
+        experiments.load_records("cifar10"),
+        found["An ensemble of five detects SVHN better than softmax"],
+    )
+    ours, theirs = (
+        experiments.stacked(records, "auroc_svhn_entropy", "table1", name) for name in ("ensemble", "softmax")
+    )
     assert len(theirs) > len(ours) == 3
-    card = scorecard.evidence([sngp], "cifar10")
+    card = scorecard.evidence([ensemble], "cifar10")
     for values, style in ((ours, ".3f"), (theirs[:3], ".3f"), (ours - theirs[:3], "+.3f")):
         assert f"| {values.mean():.3f}&nbsp;" in card and ", ".join(format(each, style) for each in values) in card
 
