@@ -283,7 +283,7 @@ detection
 # {glue:text}`study_nll_vduq:.3f`, against softmax's {glue:text}`study_nll_softmax:.3f` and
 # the ensemble's {glue:text}`study_nll_ensemble:.3f`. The ensemble
 # is best in accuracy and on CIFAR-100. SNGP is best on SVHN, at
-# {glue:text}`study_svhn_sngp:.3f`, and its lead over softmax holds across seeds.
+# {glue:text}`study_svhn_sngp:.3f`, and the 90% interval for its lead over softmax is above zero.
 # DUQ and DDU, which rely on distance alone, fall far below their
 # published values. [A later section](#cifar-variance) looks for the reason.
 

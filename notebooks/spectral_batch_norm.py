@@ -263,10 +263,13 @@ headings = {
     "auroc_cifar100_entropy": "AUROC, CIFAR-100",
 }
 ablation = experiments.summarise(records, headings).loc["table1"].loc[methods]
-by_seed = experiments.to_frame(records).pivot(index="seed", columns="method")
-svhn = by_seed.auroc_svhn_entropy
-gain_low, gain_high = interval((svhn.vduq_momentum - svhn.vduq_free).dropna())
-ablation["seeds"] = svhn.count()
+# The interval is the book scale's. The gpu scale has one seed, which gives none.
+pairs = experiments.load_records("cifar10", only=["vduq_momentum", "vduq_free"])
+svhn = (
+    experiments.to_frame(pairs).pivot(index="seed", columns="method").auroc_svhn_entropy
+)
+gain_low, gain_high = interval(svhn.vduq_momentum - svhn.vduq_free)
+ablation["seeds"] = experiments.to_frame(records).method.value_counts()
 ablation["published AUROC, SVHN"] = cifar10.published(methods).auroc
 ablation.rename(cifar10.NAMES)
 

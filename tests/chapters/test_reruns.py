@@ -12,6 +12,7 @@ import vduq
 from tests.chapters.expectations import EXPECTATIONS
 from tests.chapters.faults import FAULTS, problems_with
 from tests.chapters.tiers import outputs, problems
+from tests.experiments.test_scorecard import write_cifar10
 from tests.support import with_data, with_weights
 from tests.tables.test_encoding import messy
 from tools.chapters import CHAPTERS, NOTEBOOKS, execute, read_committed
@@ -80,6 +81,12 @@ def test_another_seed_keeps_the_stored_networks_and_the_medium_scale_is_shown():
     with_data(vduq.datasets.cifar10), with_data(vduq.datasets.svhn)
     numbers = recorded(execute(read_committed("cifar10"), seed=1, scale="medium"))["numbers"]
     assert numbers["accuracy_vduq"] > 0.8 and numbers["study_svhn_vduq"] == numbers["study_medium_svhn_vduq"]
+
+
+def test_the_ablation_shows_a_scale_with_one_seed(tmp_path):
+    write_cifar10(tmp_path, "gpu", vduq_free=0.7)
+    chapter = execute(read_committed("spectral_batch_norm"), scale="gpu", results_dir=str(tmp_path))
+    assert recorded(chapter)["numbers"]["study_auroc_vduq_free"] == pytest.approx(0.7)
 
 
 def test_the_checks_go_red_without_the_spectral_constraint():

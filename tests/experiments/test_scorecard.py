@@ -52,10 +52,8 @@ def test_a_margin_moves_the_line():
 def test_a_comparison_shows_both_sides_on_the_seeds_that_they_share():
     found = {each.claim.statement: each for each in scorecard.findings()}
     assert all(each.sides.shape[1] == 2 for each in found.values() if each.holds.dtype != bool)
-    records, ensemble = (
-        experiments.load_records("cifar10"),
-        found["An ensemble of five detects SVHN better than softmax"],
-    )
+    records = experiments.load_records("cifar10")
+    ensemble = found["An ensemble of five detects SVHN better than softmax"]
     ours, theirs = (
         experiments.stacked(records, "auroc_svhn_entropy", "table1", name) for name in ("ensemble", "softmax")
     )
